@@ -8,12 +8,13 @@ use crate::history::{History, KEYS, Message, Run, Span};
 use crate::soak::Growth;
 
 /// A fault that begins within this time of a run's end may have caught its acknowledgement on the way.
-const ACKNOWLEDGING: Duration = Duration::from_secs(1);
+pub(crate) const ACKNOWLEDGING: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub struct Findings {
     pub accepted: usize,
     pub faults: BTreeMap<&'static str, usize>,
+    pub stalls: usize,
     /// The messages whose first success no fault came near, so that any repeat of them would count.
     pub undisturbed: usize,
     pub explained_duplicates: usize,
@@ -35,12 +36,14 @@ fn first_success(message: &Message) -> Option<&Run> {
 }
 
 pub(crate) fn check(history: &History, lease: Duration, is_ordered: bool) -> Findings {
-    let mut findings = Findings { once_keys: history.results.len(), ..Findings::default() };
+    let mut findings =
+        Findings { once_keys: history.results.len(), stalls: history.stalls.len(), ..Findings::default() };
     history.faults.iter().for_each(|fault| *findings.faults.entry(fault.name).or_default() += 1);
     // After a fault, a server may go on with a message whose lease it does not yet know to be lost.
     let is_disturbed = |run: &Run| {
         let exposed = run.span.start.saturating_sub(lease)..run.span.end + ACKNOWLEDGING;
         history.faults.iter().any(|fault| fault.disturbs.contains(&run.server) && overlap(&fault.span, &exposed))
+            || history.stalls.iter().any(|stall| overlap(stall, &exposed))
     };
     let mut last_of_key = vec![None::<usize>; KEYS];
     for (number, message) in history.messages.iter().enumerate() {
@@ -106,6 +109,7 @@ impl fmt::Display for Findings {
         let Self { accepted, undisturbed, once_keys, faults, explained_duplicates, .. } = self;
         writeln!(f, "{accepted} messages, of which {undisturbed} ran clear of any fault; {once_keys} once keys")?;
         writeln!(f, "  {} faults: {faults:?}", faults.values().sum::<usize>())?;
+        writeln!(f, "  {} stalls of the machine, which count as faults", self.stalls)?;
         writeln!(f, "  {explained_duplicates} duplicates that a fault explains")?;
         for (kind, cases) in self.breaches() {
             writeln!(f, "  {} {kind}", cases.len())?;
@@ -133,6 +137,11 @@ mod tests {
                 faults: vec![Fault { name: "kill", span: span(at, at + 1), disturbs: server..server + 1 }],
                 ..History::default()
             };
+            assert_eq!(check(&history, Duration::from_secs(3), true).unexplained_duplicates.len(), unexplained);
+        }
+        for (at, unexplained) in [(20, 0), (10, 1)] {
+            let messages = vec![Message { accepted: Some(span(0, 0)), runs: vec![run(0, 20), run(1, 25)] }];
+            let history = History { messages, stalls: vec![span(at, at + 3)], ..History::default() };
             assert_eq!(check(&history, Duration::from_secs(3), true).unexplained_duplicates.len(), unexplained);
         }
     }

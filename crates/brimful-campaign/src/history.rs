@@ -16,6 +16,8 @@ pub(crate) struct History {
     /// By number.
     pub messages: Vec<Message>,
     pub faults: Vec<Fault>,
+    /// Of the machine itself.
+    pub stalls: Vec<Span>,
     /// Every result that a caller was given, by key.
     pub results: BTreeMap<usize, BTreeSet<String>>,
     /// The messages that have had a successful run.

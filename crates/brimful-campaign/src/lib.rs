@@ -9,6 +9,7 @@ mod load;
 mod service;
 mod soak;
 mod stage;
+mod stalls;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -61,6 +62,7 @@ impl Plan {
     pub fn run(&self) -> Result<Findings> {
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(async {
             let recorder = Arc::new(Recorder::new());
+            let _watching = AbortOnDropHandle::new(tokio::spawn(stalls::watch(recorder.clone())));
             let service = Service::start(recorder.clone()).await?;
             let mut stage = Stage::start(self, &service.url).await?;
             let load = load::Load::new(self, stage.urls.clone(), recorder.clone())?;

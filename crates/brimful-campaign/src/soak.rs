@@ -9,34 +9,37 @@ use crate::stage::{SERVERS, Stage};
 
 const SAMPLES_PER_THIRD: u32 = 30;
 
-/// The peak of each third of the run.
 #[derive(Debug)]
 pub(crate) struct Growth {
     what: &'static str,
-    peaks: [f64; 3],
+    /// The samples of each third of the run, in rising order.
+    thirds: [Vec<f64>; 3],
 }
 
 impl Growth {
-    /// The first third is for warming up. A leak would raise the last by up to half.
+    fn medians(&self) -> [f64; 3] {
+        self.thirds.each_ref().map(|samples| samples[samples.len() / 2])
+    }
+
+    /// The first third is for warming up, and a leak would raise the last by up to two thirds. Peaks are no measure,
+    /// since any burst fills the pools of connections for a while.
     pub fn is_flat(&self) -> bool {
-        self.peaks[2] <= self.peaks[0].max(self.peaks[1]) * 1.1
+        let [first, second, last] = self.medians();
+        last <= first.max(second) * 1.1
     }
 }
 
 impl fmt::Display for Growth {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} in each third: {:.1?}, {}",
-            self.what,
-            self.peaks,
-            if self.is_flat() { "flat" } else { "GROWING" }
-        )
+        let peaks = self.thirds.each_ref().map(|samples| samples[samples.len() - 1]);
+        let verdict = if self.is_flat() { "flat" } else { "GROWING" };
+        write!(f, "{} in each third: medians {:.1?}, peaks {peaks:.1?}, {verdict}", self.what, self.medians())
     }
 }
 
 pub(crate) async fn watch(stage: &Stage, length: Duration) -> Result<Vec<Growth>> {
-    let mut all = ["three servers' MB", "their file handles", "stored MB"].map(|what| Growth { what, peaks: [0.0; 3] });
+    let mut all = ["three servers' MB", "their file handles", "stored MB"]
+        .map(|what| Growth { what, thirds: Default::default() });
     for sample in 0..SAMPLES_PER_THIRD * 3 {
         tokio::time::sleep(length / (SAMPLES_PER_THIRD * 3)).await;
         let mut now = [0.0, 0.0, stage.stored_bytes()? / 1e6];
@@ -48,9 +51,16 @@ pub(crate) async fn watch(stage: &Stage, length: Duration) -> Result<Vec<Growth>
             now[1] += std::fs::read_dir(format!("{process}/fd"))?.count() as f64;
         }
         for (growth, value) in all.iter_mut().zip(now) {
-            let peak = &mut growth.peaks[(sample / SAMPLES_PER_THIRD) as usize];
-            *peak = peak.max(value);
+            let samples = &mut growth.thirds[(sample / SAMPLES_PER_THIRD) as usize];
+            samples.insert(samples.partition_point(|other| *other < value), value);
         }
     }
     Ok(all.into())
+}
+
+#[test]
+fn a_steady_rise_is_growth_and_a_burst_is_not() {
+    let growth = |thirds: [[f64; 3]; 3]| Growth { what: "", thirds: thirds.map(Vec::from) };
+    assert!(!growth([[50.0, 53.0, 56.0], [59.0, 62.0, 65.0], [68.0, 71.0, 74.0]]).is_flat());
+    assert!(growth([[50.0; 3], [50.0; 3], [50.0, 50.0, 120.0]]).is_flat());
 }

@@ -14,6 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Broker, Plan};
 
+/// The usual temporary folder may be in memory, where a sync costs nothing.
+pub(crate) const DISK: &str = "/var/tmp";
 pub(crate) const SERVERS: usize = 3;
 
 pub(crate) type Urls = Arc<Mutex<[String; SERVERS]>>;
@@ -52,7 +54,7 @@ impl Stage {
             Broker::Sqs => (Running::Sqs, Sqs::shared().endpoint().rsplit(':').next().and_then(|it| it.parse().ok())),
         };
         let relays = port.into_iter().flat_map(|port| [port; SERVERS]).map(Relay::start).collect();
-        let folder = tempfile::tempdir_in("/var/tmp")?;
+        let folder = tempfile::tempdir_in(DISK)?;
         let mut stage =
             Self { urls: Urls::default(), servers: Default::default(), relays, broker, plan: plan.clone(), folder };
         let queue = format!("campaign-{:x}", fastrand::u64(..));
