@@ -1,27 +1,36 @@
 //! Accepts connections, and bounds what each may cost.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
+use axum::middleware::from_fn;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tokio_io_timeout::TimeoutStream;
 use tokio_util::sync::CancellationToken;
+
+use super::request::close_if_unread;
 
 /// Further ones wait to be accepted.
 const MAX_CONNECTIONS: usize = 10_000;
 /// For a request's head to arrive, on a new connection or an idle one; and for a client to read any of a reply.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A socket that is closed with input unread is reset, and a client that is still sending would never see its refusal.
+/// So what it sends is discarded for this long.
+const LINGER: Duration = Duration::from_secs(5);
 /// Room for a message's 64 headers of 8 KiB, and for a client's own.
 const MAX_HEAD_BYTES: usize = 640 * 1024;
 const MAX_HEADERS: usize = 100;
 
 /// Once `closing`, it returns when the requests under way are answered.
 pub async fn serve(listener: TcpListener, router: Router, closing: CancellationToken) {
-    let mut connections = JoinSet::new();
+    let (router, mut connections) = (router.layer(from_fn(close_if_unread)), JoinSet::new());
     loop {
         tokio::select! {
             () = closing.cancelled() => break,
@@ -39,14 +48,17 @@ pub async fn serve(listener: TcpListener, router: Router, closing: CancellationT
 
 async fn converse(stream: TcpStream, router: Router, closing: CancellationToken) {
     let _ = stream.set_nodelay(true);
-    let mut stream = TimeoutStream::new(stream);
-    stream.set_write_timeout(Some(PATIENCE));
+    let mut stream = Box::pin(TimeoutStream::new(stream));
+    stream.as_mut().set_write_timeout_pinned(Some(PATIENCE));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
-    let mut connection =
-        std::pin::pin!(http.serve_connection(TokioIo::new(Box::pin(stream)), TowerToHyperService::new(router)));
-    if closing.run_until_cancelled(&mut connection).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
+    {
+        let mut connection = pin!(http.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router)));
+        if closing.run_until_cancelled(&mut connection).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
     }
+    let _ = stream.shutdown().await;
+    closing.run_until_cancelled(timeout(LINGER, copy(&mut stream, &mut sink()))).await;
 }

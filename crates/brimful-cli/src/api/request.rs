@@ -1,12 +1,16 @@
 //! What handlers take from a request, with every refusal a [`Problem`].
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::body::HttpBody;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::http::header::CONNECTION;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::middleware::Next;
+use axum::response::Response;
 use brimful::__private::MAX_BODY_BYTES;
 use brimful::Queue;
 use bytes::Bytes;
@@ -68,6 +72,21 @@ impl<S: Sync> FromRequestParts<S> for Listing {
     }
 }
 
+/// Set once a request's body has been read to its end.
+#[derive(Clone, Default)]
+struct WasRead(Arc<AtomicBool>);
+
+/// A connection whose request was answered unread can carry no other, and the client must be told so.
+pub(super) async fn close_if_unread(mut request: Request, next: Next) -> Response {
+    let (has_body, was_read) = (!request.body().is_end_stream(), WasRead::default());
+    request.extensions_mut().insert(was_read.clone());
+    let mut response = next.run(request).await;
+    if has_body && !was_read.0.load(Ordering::Relaxed) {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
 /// A request's body, which takes up room until this is dropped.
 pub(super) struct Buffered<const LIMIT: usize> {
     pub bytes: Bytes,
@@ -103,6 +122,7 @@ impl<S: Sync, const LIMIT: usize> FromRequest<S> for Buffered<LIMIT> {
         drop(ROOM.try_acquire_many(declared as u32).map_err(no_room)?);
         let headers: usize = request.headers().values().map(|value| value.len()).sum();
         let mut room = ROOM.try_acquire_many((BYTES_PER_REQUEST + headers) as u32).map_err(no_room)?;
+        let was_read = request.extensions().get::<WasRead>().cloned().unwrap_or_default();
         let read = async {
             let (mut chunks, mut bytes) =
                 (request.into_body().into_data_stream(), Vec::with_capacity(declared as usize));
@@ -114,6 +134,7 @@ impl<S: Sync, const LIMIT: usize> FromRequest<S> for Buffered<LIMIT> {
                 room.merge(ROOM.try_acquire_many(chunk.len() as u32).map_err(no_room)?);
                 bytes.extend_from_slice(&chunk);
             }
+            was_read.0.store(true, Ordering::Relaxed);
             Ok(Self { bytes: bytes.into(), _room: room })
         };
         let too_slow = |_| {

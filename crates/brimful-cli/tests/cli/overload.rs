@@ -54,18 +54,25 @@ async fn publishers_are_turned_away_once_too_much_waits_for_the_broker() {
     let publish = |body| Reply::try_to(server.post("/v1/queues/q/messages", body));
     publish(bytes::Bytes::new()).await.unwrap().json(202);
     let body = bytes::Bytes::from(vec![0; 1 << 20]);
-    let mut waiting: Vec<_> = (0..150).map(|_| Box::pin(publish(body.clone()))).collect();
-    // A client that is still sending may see the connection close instead.
-    let refusal = loop {
-        let (reply, _, rest) = select_all(waiting).await;
-        waiting = rest;
-        if let Ok(reply) = reply {
-            break reply;
-        }
-    };
+    let (refusal, _, _waiting) = select_all((0..150).map(|_| Box::pin(publish(body.clone())))).await;
+    let refusal = refusal.unwrap();
     refusal.is_problem(503, "too many requests");
     assert_eq!(refusal.headers["retry-after"], "1");
-    // The refused request's connection is closing, and the pool would hand it out again.
-    let fresh = reqwest::Client::builder().no_proxy().build().unwrap();
-    Reply::to(fresh.get(format!("{}/healthz", server.url))).await.json(200);
+    Reply::to(server.get("/healthz")).await.json(200);
+}
+
+#[tokio::test]
+async fn a_client_that_sends_all_before_it_reads_sees_its_refusal_and_that_the_connection_ends() {
+    let project = Project::with_queue("");
+    let server = project.serve().await;
+    let post = |queue: &str, size: usize| {
+        format!("POST /v1/queues/{queue}/messages HTTP/1.1\r\nContent-Length: {size}\r\n\r\n{}", "x".repeat(size))
+    };
+    for (queue, size, status, closes) in
+        [("q", 20 << 20, 413, true), ("other", 1 << 20, 404, true), ("q", 9, 202, false)]
+    {
+        let reply = say(&server, &post(queue, size)).await;
+        assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{reply}");
+        assert_eq!(reply.contains("connection: close"), closes, "{reply}");
+    }
 }
