@@ -152,7 +152,7 @@ impl<'a> Brokers<'a> {
         let url = self.settings.store.as_ref().unwrap_or(&self.settings.broker);
         let store = Notifications::open(&self.broker(url).await?).await;
         let store = store.with_context(|| self.settings.place(url.line.unwrap_or(1)))?;
-        Ok(Some(set(store, push.batch_size, Notifications::with_batch_size)))
+        Ok(Some(push.batch_size.into_iter().try_fold(store, Notifications::with_batch_size)?))
     }
 
     /// Each `once`, by its name. It fails if the store that the settings name cannot serve as one.

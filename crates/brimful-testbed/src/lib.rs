@@ -1,6 +1,6 @@
 //! Real servers on loopback ports, for Brimful's tests and benchmark.
 //!
-//! Everything here is synchronous, stops when dropped, and panics if it cannot start, so no test is ever skipped.
+//! Each server is synchronous, stops when dropped, and panics if it cannot start, so no test is ever skipped.
 //! Redis is `redis-server`, or the program that `BRIMFUL_REDIS_SERVER` names. PostgreSQL is the newest of Debian's, or
 //! the one on the `PATH`, or the one in the folder that `BRIMFUL_POSTGRES_BIN` names.
 
@@ -16,6 +16,7 @@ mod sentinel;
 mod server;
 mod sqs;
 mod tls;
+mod waiting;
 
 use std::time::{Duration, Instant};
 
@@ -29,6 +30,20 @@ pub use self::sentinel::Sentinel;
 pub use self::server::Redis;
 pub use self::sqs::Sqs;
 pub use self::tls::{TlsRedis, certify};
+pub use self::waiting::{eventually, in_time};
+
+/// Makes each listed function of each module a test, which `rig::run` gives a fixture of its own.
+#[macro_export]
+macro_rules! cases {
+    ($fixture:expr; $($module:ident: [$($case:ident,)*])*) => {
+        $($(
+            #[tokio::test]
+            async fn $case() {
+                rig::run($fixture, $module::$case).await;
+            }
+        )*)*
+    };
+}
 
 /// The Python that has the packages of `scripts/requirements.txt`.
 pub fn python() -> std::process::Command {

@@ -58,6 +58,13 @@ impl Error {
         Self::new(ErrorKind::Unavailable, message)
     }
 
+    /// `holder` keeps one part of what Brimful stores in a format that only a later release knows.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) fn newer_format(holder: impl fmt::Display, part: &str, found: usize, known: usize) -> Self {
+        let problem = format!("{holder} holds Brimful's {part} in format {found}");
+        Self::new(ErrorKind::Format, format!("{problem}, and this release reads format {known}; upgrade Brimful"))
+    }
+
     /// The class of this error.
     pub fn kind(&self) -> ErrorKind {
         self.kind

@@ -95,5 +95,5 @@ async fn overview(State(node): State<Arc<Node>>) -> Json<Overview> {
 }
 
 async fn causes(Store(store): Store, Id(id): Id) -> Result<Json<Vec<(String, u64)>>, Problem> {
-    Ok(Json(store.causes(&id).await?))
+    Ok(Json(store.causes(&id).await?.into_iter().map(|cause| (cause.code, cause.recipients)).collect()))
 }

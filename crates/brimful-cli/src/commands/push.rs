@@ -63,8 +63,8 @@ pub async fn run(settings: &Settings, args: Push, json: bool) -> anyhow::Result<
     let counts = [progress.recipients, progress.sent, progress.failed, progress.unregistered, progress.cancelled];
     table([">RECIPIENTS", ">SENT", ">FAILED", ">UNREGISTERED", ">CANCELLED"], [counts.map(figure)])?;
     if progress.failed > 0 {
-        let causes = store.causes(&progress.id).await?.into_iter().filter(|(code, _)| code != "UNREGISTERED");
-        let causes: Vec<_> = causes.map(|(code, recipients)| format!("{} {code}", figure(recipients))).collect();
+        let causes = store.causes(&progress.id).await?.into_iter().filter(|cause| cause.code != "UNREGISTERED");
+        let causes: Vec<_> = causes.map(|cause| format!("{} {}", figure(cause.recipients), cause.code)).collect();
         say(format_args!("Failed: {}.", causes.join(", ")))?;
     }
     Ok(())

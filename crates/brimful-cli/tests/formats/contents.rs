@@ -91,7 +91,7 @@ pub async fn write(url: &str) {
     store.accept(to(&["unregistered"])).await.unwrap();
     send_all(&store, &StandIn::start(Rules::default())).await.drain(SECOND * 10).await;
     store.accept(to(&["small"])).await.unwrap();
-    store.with_batch_size(1).accept(to(&["campaign-1", "campaign-2"])).await.unwrap();
+    store.with_batch_size(1).unwrap().accept(to(&["campaign-1", "campaign-2"])).await.unwrap();
 }
 
 pub async fn check(url: &str) {

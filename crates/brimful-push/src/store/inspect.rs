@@ -88,6 +88,16 @@ pub struct Delivery {
     pub finished_at: Option<SystemTime>,
 }
 
+/// One reason for which recipients were given up on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cause {
+    /// As in [`Delivery::code`].
+    pub code: String,
+    /// How many have that code.
+    pub recipients: u64,
+}
+
 /// An address that FCM no longer knows, and that the app should forget.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -194,12 +204,12 @@ impl Notifications {
         self.page(sql, vec![number.into(), cursor(after, 0)?, cancelled_after.into(), state], PER_PAGE, delivery).await
     }
 
-    /// How many of a notification's recipients were given up on for each [code](Delivery::code), the commonest first.
-    pub async fn causes(&self, id: &str) -> Result<Vec<(String, u64)>> {
+    /// Why a notification's recipients were given up on, the commonest cause first.
+    pub async fn causes(&self, id: &str) -> Result<Vec<Cause>> {
         let sql = "SELECT code, count(*) FROM brimful.push_deliveries
             WHERE notification = $1 AND state IN (2, 3) GROUP BY code ORDER BY 2 DESC, 1";
         let rows = self.tables.read(Statement::new(sql, [self.find(id).await?.number.into()])).await?;
-        Ok(rows.iter().map(|row| (text(row, 0), count(row, 1))).collect())
+        Ok(rows.iter().map(|row| Cause { code: text(row, 0), recipients: count(row, 1) }).collect())
     }
 
     /// The dead addresses, oldest first. Each is listed for 30 days, or as long as notifications are kept.

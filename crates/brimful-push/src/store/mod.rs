@@ -15,7 +15,7 @@ use brimful::__private::tables::{Row, Statement, Tables, Writing};
 use brimful::{Broker, Result};
 
 pub use self::accept::{Accepted, Import};
-pub use self::inspect::{DeadAddress, Delivery, DeliveryState, Page, Progress};
+pub use self::inspect::{Cause, DeadAddress, Delivery, DeliveryState, Page, Progress};
 pub(crate) use self::source::TRIED_ONCE;
 use crate::mistake;
 
@@ -51,10 +51,12 @@ impl Notifications {
     }
 
     /// Sets how many recipients a worker takes at a time. A notification with no more than that goes ahead of larger
-    /// ones. The default is 500, and a number outside 1 to 10,000 counts as the nearer of those.
-    #[must_use]
-    pub fn with_batch_size(self, recipients: usize) -> Self {
-        Self { batch_size: recipients.clamp(1, MAX_BATCH_SIZE), ..self }
+    /// ones. The default is 500, and the most 10,000.
+    pub fn with_batch_size(self, recipients: usize) -> Result<Self> {
+        if !(1..=MAX_BATCH_SIZE).contains(&recipients) {
+            return Err(mistake(format!("the batch size must be from 1 to {MAX_BATCH_SIZE}")));
+        }
+        Ok(Self { batch_size: recipients, ..self })
     }
 
     /// Gives the rows of each statement.

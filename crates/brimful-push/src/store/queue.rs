@@ -7,6 +7,7 @@ use brimful::__private::broker_over;
 use brimful::__private::contract::{
     Address, Backend, Claims, Inspector, Membership, Outgoing, Publisher, Source, async_trait,
 };
+use brimful::__private::polling::until;
 use brimful::__private::tables::Statement;
 use brimful::{DeadLetterPage, Queue, Result, Selection, Stats};
 
@@ -66,10 +67,7 @@ impl Inspector for AsBroker {
 
     async fn wait_idle(&self, _: &Address) -> Result<()> {
         let sql = "SELECT 1 FROM brimful.push_notifications WHERE idle_since IS NULL LIMIT 1";
-        while !self.0.tables.read(Statement::new(sql, [])).await?.is_empty() {
-            tokio::time::sleep(IDLE_POLL).await;
-        }
-        Ok(())
+        until(IDLE_POLL, async || Ok(self.0.tables.read(Statement::new(sql, [])).await?.is_empty())).await
     }
 
     async fn queues(&self) -> Result<Vec<String>> {

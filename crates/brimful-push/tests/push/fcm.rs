@@ -111,7 +111,7 @@ async fn only_those_whose_reply_was_lost_are_sent_again_and_not_if_that_is_ruled
     let once = rig.store.accept(to(["lost-once"]).at_most_once()).await.unwrap().id;
     let _sending = brisk(rig.store.sender(fcm(&stand_in).with_timeout(SECOND * 5))).start().await.unwrap();
     assert_eq!([rig.finished(&id).await, rig.finished(&once).await], [[500, 0, 0, 0], [0, 1, 0, 0]]);
-    assert_eq!(rig.store.causes(&once).await.unwrap(), [("UNCONFIRMED".into(), 1)]);
+    assert_eq!(rig.causes(&once).await, [("UNCONFIRMED".into(), 1)]);
     assert_eq!(stand_in.record().delivered, 521);
 }
 
@@ -128,7 +128,7 @@ async fn a_spent_quota_or_a_missing_right_holds_everything_and_fails_nothing() {
         let sender = rig.sender(&stand_in).workers(1).retry(brimful::Retry::default().attempts(1));
         let sending = sender.start().await.unwrap();
         let requests = || stand_in.record().addresses.values().map(|it| it.requests.len()).sum::<usize>();
-        eventually(async || sending.counts().unavailable_routes == 1 && requests() >= 3).await;
+        eventually("probes", async || sending.counts().unavailable_routes == 1 && requests() >= 3).await;
         assert!(requests() < 600);
         is_down.store(false, Ordering::SeqCst);
         assert_eq!(rig.finished(&id).await, [2000, 0, 0, 0]);
@@ -145,7 +145,8 @@ async fn a_run_of_server_errors_is_an_outage_that_spends_no_more_attempts() {
     let rig = Rig::sqlite().await;
     let id = rig.send_to(0..2000).await;
     let sending = rig.sender(&stand_in).workers(1).retry(brimful::Retry::default().attempts(1)).start().await.unwrap();
-    eventually(async || sending.counts().unavailable_routes == 1 && sending.counts().running == 0).await;
+    eventually("an open breaker", async || sending.counts().unavailable_routes == 1 && sending.counts().running == 0)
+        .await;
     is_down.store(false, Ordering::SeqCst);
     assert_eq!(rig.finished(&id).await, [1900, 100, 0, 0]);
 }
@@ -153,11 +154,11 @@ async fn a_run_of_server_errors_is_an_outage_that_spends_no_more_attempts() {
 #[tokio::test(flavor = "multi_thread")]
 async fn workers_grow_with_a_backlog_and_shrink_without_one() {
     let (rig, stand_in) = (Rig::sqlite().await, StandIn::start(Rules { latency: SECOND / 5, ..Rules::default() }));
-    let sending = brisk(rig.store.clone().with_batch_size(10).sender(fcm(&stand_in))).start().await.unwrap();
+    let sending = brisk(rig.store.clone().with_batch_size(10).unwrap().sender(fcm(&stand_in))).start().await.unwrap();
     let id = rig.send_to(0..20_000).await;
-    eventually(async || sending.workers() >= 8).await;
+    eventually("more workers", async || sending.workers() >= 8).await;
     rig.store.cancel(&id).await.unwrap();
-    eventually(async || sending.workers() == 1).await;
+    eventually("one worker", async || sending.workers() == 1).await;
 }
 
 #[tokio::test]
@@ -204,4 +205,13 @@ async fn a_broker_without_tables_or_with_newer_ones_is_refused() {
         tables.install("push", &["", "SELECT 1 WHERE false"]).await.unwrap();
         assert_eq!(Notifications::open(&broker).await.unwrap_err().kind(), ErrorKind::Format);
     }
+}
+
+#[tokio::test]
+async fn a_batch_size_out_of_range_is_refused() {
+    let rig = Rig::sqlite().await;
+    assert_eq!(
+        [0, 1, 10_000, 10_001].map(|size| rig.store.clone().with_batch_size(size).is_ok()),
+        [false, true, true, false]
+    );
 }

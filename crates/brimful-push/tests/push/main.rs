@@ -15,7 +15,7 @@ macro_rules! on_each_store {
             $(
                 #[tokio::test(flavor = "multi_thread")]
                 async fn $case() {
-                    crate::rig::in_time(crate::store::$case(crate::rig::Rig::$store().await)).await;
+                    crate::rig::in_time("the case", crate::store::$case(crate::rig::Rig::$store().await)).await;
                 }
             )*
         }

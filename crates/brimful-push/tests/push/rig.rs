@@ -5,6 +5,7 @@ use brimful::Retry;
 use brimful_push::{Fcm, Notification, Notifications, Progress, Recipient, Sender};
 use brimful_testbed::fcm::StandIn;
 use brimful_testbed::{PgBouncer, Postgres};
+pub use brimful_testbed::{eventually, in_time};
 
 pub struct Rig {
     pub url: String,
@@ -13,6 +14,10 @@ pub struct Rig {
 }
 
 impl Rig {
+    pub async fn causes(&self, id: &str) -> Vec<(String, u64)> {
+        self.store.causes(id).await.unwrap().into_iter().map(|cause| (cause.code, cause.recipients)).collect()
+    }
+
     pub async fn sqlite() -> Self {
         let folder = tempfile::tempdir().unwrap();
         Self::at(format!("sqlite://{}/push.db", folder.path().display()), folder).await
@@ -43,7 +48,7 @@ impl Rig {
 
     /// Sent, failed, unregistered and cancelled, once nothing is pending.
     pub async fn finished(&self, id: &str) -> [u64; 4] {
-        eventually(async || self.store.progress(id).await.unwrap().pending == 0).await;
+        eventually("every outcome", async || self.store.progress(id).await.unwrap().pending == 0).await;
         let Progress { sent, failed, unregistered, cancelled, .. } = self.store.progress(id).await.unwrap();
         [sent, failed, unregistered, cancelled]
     }
@@ -65,19 +70,4 @@ pub fn to(tokens: impl IntoIterator<Item = impl ToString>) -> Notification {
 pub fn assert_once_each(stand_in: &StandIn, count: usize) {
     let record = stand_in.record();
     assert_eq!((record.delivered, record.addresses.values().filter(|it| it.delivered == 1).count()), (count, count));
-}
-
-/// Turns a hang into a failure.
-pub async fn in_time<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(120), future).await.expect("it hung")
-}
-
-/// For what a store or a server does without announcing it.
-pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
-    in_time(async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    })
-    .await;
 }

@@ -37,7 +37,7 @@ pub async fn each_recipient_s_outcome_can_be_looked_up(rig: Rig) {
     assert_eq!(listed(&rig, id, Some(DeliveryState::Sent)).await, tokens[..1100]);
     let failed = rig.store.deliveries(id, Some(DeliveryState::Failed), None).await.unwrap().items.remove(0);
     assert_eq!((failed.code.as_deref(), failed.attempts), (Some("INVALID_ARGUMENT"), 1));
-    assert_eq!(rig.store.causes(id).await.unwrap(), [("INVALID_ARGUMENT".into(), 1), ("UNREGISTERED".into(), 1)]);
+    assert_eq!(rig.causes(id).await, [("INVALID_ARGUMENT".into(), 1), ("UNREGISTERED".into(), 1)]);
     let forget = rig.store.unregistered(None).await.unwrap().items;
     assert_eq!(rig.store.unregistered(Some(&forget[0].cursor)).await.unwrap().items, []);
     assert_eq!(forget.into_iter().map(|it| it.recipient).collect::<Vec<_>>(), [dead]);
@@ -73,7 +73,7 @@ pub async fn cancelling_leaves_the_counts_whole(rig: Rig) {
 
     let id = rig.send_to(0..10_000).await;
     let sending = rig.sender(&stand_in).rate_limit(200, Duration::from_secs(1)).start().await.unwrap();
-    eventually(async || sending.counts().retried > 2).await;
+    eventually("retries", async || sending.counts().retried > 2).await;
     rig.store.cancel(&id).await.unwrap();
     rig.store.cancel(&id).await.unwrap();
     sending.wait_idle().await.unwrap();
@@ -104,13 +104,16 @@ pub async fn finished_work_expires_and_unfinished_work_does_not(rig: Rig) {
     let keyed = rig.store.accept_once("key", to(["unregistered"])).await.unwrap().id;
     let id = rig.send_to(0..600).await;
     let _sending = rig.sender(&stand_in).keep(Duration::from_millis(100)).start().await.unwrap();
-    eventually(async || rig.store.progress(&id).await.is_err_and(|error| error.kind() == ErrorKind::NotFound)).await;
+    eventually("its removal", async || {
+        rig.store.progress(&id).await.is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    })
+    .await;
     assert_once_each(&stand_in, 600);
     assert_eq!([listed(&rig, &later, None).await, listed(&rig, &keyed, None).await], [["later"], ["unregistered"]]);
 
     let tables = brimful::__private::backend_of(&brimful::connect(&rig.url).await.unwrap()).tables().unwrap();
     let rows = || brimful::__private::tables::Statement::new("SELECT seq FROM brimful.push_deliveries", []);
-    eventually(async || tables.read(rows()).await.unwrap().len() == 2).await;
+    eventually("its rows to go", async || tables.read(rows()).await.unwrap().len() == 2).await;
     assert_eq!(rig.store.unregistered(None).await.unwrap().items.len(), 1);
 }
 
@@ -135,11 +138,11 @@ pub async fn senders_share_a_campaign_and_a_drain_repeats_nothing(rig: Rig) {
     let stand_in = StandIn::start(Rules { latency: Duration::from_millis(50), ..Rules::default() });
     let mut all = Vec::new();
     for _ in 0..3 {
-        let store = Rig::at(rig.url.clone(), ()).await.store.with_batch_size(20);
+        let store = Rig::at(rig.url.clone(), ()).await.store.with_batch_size(20).unwrap();
         all.push(crate::rig::brisk(store.sender(crate::rig::fcm(&stand_in))).max_workers(2).start().await.unwrap());
     }
     let id = rig.send_to(0..2000).await;
-    eventually(async || all.iter().all(|sending| sending.counts().acknowledged > 0)).await;
+    eventually("work for every sender", async || all.iter().all(|sending| sending.counts().acknowledged > 0)).await;
     assert_eq!(all[0].drain(HOUR).await.unconfirmed, 0);
     assert_eq!(rig.finished(&id).await, [2000, 0, 0, 0]);
     assert_once_each(&stand_in, 2000);
@@ -147,7 +150,7 @@ pub async fn senders_share_a_campaign_and_a_drain_repeats_nothing(rig: Rig) {
 }
 
 pub async fn campaigns_that_arrive_while_others_are_lent_skip_nobody(rig: Rig) {
-    let (stand_in, store) = (StandIn::start(Rules::default()), rig.store.clone().with_batch_size(2));
+    let (stand_in, store) = (StandIn::start(Rules::default()), rig.store.clone().with_batch_size(2).unwrap());
     let sending = crate::rig::brisk(store.sender(crate::rig::fcm(&stand_in))).workers(20).start().await.unwrap();
     for round in 0..10 {
         // A time in the past puts each ahead of the campaign that is being lent.
@@ -167,7 +170,7 @@ pub async fn neither_a_campaign_nor_its_retries_hold_up_new_work(rig: Rig) {
     let endless = Retry::default().attempts(u32::MAX).backoff(Duration::ZERO);
     rig.send_to(0..50_000).await;
     let sending = rig.sender(&stand_in).retry(endless).rate_limit(1000, Duration::from_secs(1)).start().await.unwrap();
-    eventually(async || sending.counts().retried > 2500).await;
+    eventually("retries", async || sending.counts().retried > 2500).await;
     let (urgent, second) = (rig.send_to(["new"]).await, rig.send_to((0..600).map(|n| format!("new{n}"))).await);
     assert_eq!([rig.finished(&urgent).await[0], rig.finished(&second).await[0]], [1, 600]);
     let record = stand_in.record();

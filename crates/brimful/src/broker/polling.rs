@@ -1,4 +1,4 @@
-//! What every source on a database does alike, given one statement that claims and one that appends.
+//! The loops that brokers have in common, around calls of their own.
 
 use std::time::Duration;
 
@@ -7,6 +7,8 @@ use tokio::time::{Instant, sleep};
 
 use super::contract::{Delivery, Want};
 use crate::Result;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// What one claim found.
 #[derive(Debug)]
@@ -43,6 +45,21 @@ where
     }
 }
 
+/// Looks until the answer is yes, with pauses of at least `least_pause`. Where the answer comes slowly the pauses grow,
+/// so that looking does not crowd out the work that is waited for.
+pub async fn until<F>(least_pause: Duration, look: impl Fn() -> F) -> Result<()>
+where
+    F: Future<Output = Result<bool>>,
+{
+    loop {
+        let began = Instant::now();
+        if look().await? {
+            return Ok(());
+        }
+        sleep((began.elapsed() * 10).min(LONGEST_PAUSE).max(least_pause)).await;
+    }
+}
+
 /// Publishes up to `most` messages, or a call's worth of bytes, at a time. `append` gives their numbers.
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub(super) async fn publish_in_parts<F>(
@@ -65,6 +82,22 @@ where
         }
     }
     results
+}
+
+/// Removes the selected dead letters a part at a time, in rising order, so that it ends even if they die again.
+/// `next` gives the numbers that follow one, and `remove` how many of those it found.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(super) async fn remove_in_parts<N, R>(next: impl Fn(u64) -> N, remove: impl Fn(Vec<u64>) -> R) -> Result<u64>
+where
+    N: Future<Output = Result<Vec<u64>>>,
+    R: Future<Output = Result<u64>>,
+{
+    let (mut count, mut after) = (0, 0);
+    loop {
+        let numbers = next(after).await?;
+        let Some(&last) = numbers.last() else { return Ok(count) };
+        (count, after) = (count + remove(numbers).await?, last);
+    }
 }
 
 /// How many of these sizes make one call's worth of bytes.

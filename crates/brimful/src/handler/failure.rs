@@ -73,7 +73,7 @@ impl Failure {
         Self::new(IncidentKind::Unavailable, Next::After(wait.min(MAX_DURATION)), error)
     }
 
-    /// This failure as a Tower layer's error. Its meaning survives the way back.
+    /// This failure as a Tower layer's error. Its meaning survives the way back, even as the `source` of another.
     pub fn into_boxed_error(self) -> BoxError {
         Box::new(Carried(self))
     }
@@ -109,10 +109,14 @@ impl Failure {
     }
 }
 
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(error.source(), |cause| (*cause).source()).take(16)
+}
+
 /// The error and its causes on one line, cut to the length that a dead letter keeps.
 fn describe(error: &(dyn Error + 'static)) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| (*cause).source()).take(16) {
+    for cause in causes(error) {
         let cause = cause.to_string();
         if !text.ends_with(&cause) {
             text = format!("{text}: {cause}");
@@ -130,10 +134,13 @@ pub(crate) async fn catch_panic<T>(run: impl Future<Output = Result<T, Failure>>
 impl<E: Into<BoxError>> From<E> for Failure {
     fn from(error: E) -> Self {
         let error: BoxError = error.into();
-        match error.downcast::<Carried>() {
-            Ok(carried) => carried.0,
-            Err(error) => Self::retry(error),
-        }
+        let error = match error.downcast::<Carried>() {
+            Ok(carried) => return carried.0,
+            Err(error) => error,
+        };
+        let wrapped = causes(&*error).find_map(|cause| cause.downcast_ref::<Carried>());
+        let (kind, next) = wrapped.map_or((IncidentKind::Handler, Next::Backoff), |it| (it.0.kind(), it.0.next()));
+        Self::new(kind, next, error)
     }
 }
 

@@ -114,3 +114,26 @@ async fn a_failure_keeps_its_meaning_through_layers() {
     assert!(asked == secs(42) && backoff <= secs(1));
     assert_eq!(dead_letters(&queue).await[0].reason, "never");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_keeps_its_meaning_as_the_source_of_a_layer_s_error() {
+    #[derive(Debug)]
+    struct Wrapped(tower::BoxError);
+    impl std::fmt::Display for Wrapped {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("in a layer")
+        }
+    }
+    impl std::error::Error for Wrapped {
+        fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+            Some(&*self.0)
+        }
+    }
+    let queue = memory().await;
+    let consumer = queue.consumer().fallback(|_: Raw| async { Err(Failure::permanent("never")) });
+    let subscription = start(consumer.layer(tower::util::MapErrLayer::new(Wrapped))).await;
+    send(&queue, [1]).await;
+    idle(&subscription).await;
+    let letter = queue.dead_letters(1, None).await.unwrap().messages.remove(0);
+    assert_eq!((letter.attempts, &*letter.reason), (1, "in a layer: never"));
+}

@@ -21,7 +21,7 @@ macro_rules! conformance {
         mod $broker {
             use super::*;
 
-            conformance!(@cases $fixture;
+            brimful_testbed::cases!($fixture;
                 messages: [
                     every_part_survives_the_round_trip,
                     the_largest_body_survives,
@@ -79,14 +79,6 @@ macro_rules! conformance {
                 ]
             );
         }
-    };
-    (@cases $fixture:expr; $($module:ident: [$($case:ident,)*])*) => {
-        $($(
-            #[tokio::test]
-            async fn $case() {
-                rig::run($fixture, $module::$case).await;
-            }
-        )*)*
     };
 }
 

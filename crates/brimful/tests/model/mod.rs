@@ -160,30 +160,30 @@ impl Inspector for Model {
     }
 
     async fn queues(&self) -> Result<Vec<String>> {
-        unimplemented!("read the ledger")
+        unreachable!("tests read the ledger instead")
     }
 
     async fn stats(&self, _: &Address) -> Result<Stats> {
-        unimplemented!("read the ledger")
+        unreachable!("tests read the ledger instead")
     }
 
     async fn dead_letters(&self, _: &Address, _: usize, _: Option<&str>) -> Result<DeadLetterPage> {
-        unimplemented!("read the ledger")
+        unreachable!("tests read the ledger instead")
     }
 
     async fn redrive(&self, _: &Address, _: Selection) -> Result<u64> {
-        unimplemented!("the engine never redrives")
+        unreachable!("the engine never redrives")
     }
 
     async fn delete_dead(&self, _: &Address, _: Selection) -> Result<u64> {
-        unimplemented!("the engine never deletes dead letters")
+        unreachable!("the engine never deletes dead letters")
     }
 
     async fn groups(&self, _: &Address) -> Result<Vec<String>> {
-        unimplemented!("the model has no groups")
+        unreachable!("the model has no groups")
     }
 
     async fn remove_group(&self, _: &Address) -> Result<bool> {
-        unimplemented!("the model has no groups")
+        unreachable!("the model has no groups")
     }
 }

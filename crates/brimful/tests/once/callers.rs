@@ -41,7 +41,7 @@ pub async fn a_result_expires(rig: Rig) {
     let (once, began) = (rig.once().await, Instant::now());
     let lasting = once.run("lasting", give_fence).await.unwrap();
     let first = once.clone().keep(SHORT).run("k", give_fence).await.unwrap();
-    eventually(async || once.get::<u64>("k").await == Ok(None)).await;
+    eventually("the result to expire", async || once.get::<u64>("k").await == Ok(None)).await;
     assert!(began.elapsed() >= SHORT);
     assert_eq!(once.forget("k").await, Ok(false));
     assert!(once.run("k", give_fence).await.unwrap() > first);

@@ -46,7 +46,7 @@ pub async fn a_crash_between_the_two_steps_loses_nothing(rig: Rig) {
         let queue = crashing.queue(&rig.name);
         async move { queue.publish_once("k", order()).await }
     });
-    eventually(async || tap.last_fence() > 0).await;
+    eventually("a claim", async || tap.last_fence() > 0).await;
     assert_eq!(ready(&queue).await, 1);
 
     // Ending the claim spares the case a wait of one lease.

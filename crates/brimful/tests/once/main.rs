@@ -30,7 +30,7 @@ macro_rules! suite {
         mod $store {
             use super::*;
 
-            suite!(@cases $fixture;
+            brimful_testbed::cases!($fixture;
                 contract: [
                     one_of_many_owners_gets_the_claim,
                     each_call_is_safe_to_repeat,
@@ -69,14 +69,6 @@ macro_rules! suite {
                 ]
             );
         }
-    };
-    (@cases $fixture:expr; $($module:ident: [$($case:ident,)*])*) => {
-        $($(
-            #[tokio::test]
-            async fn $case() {
-                rig::run($fixture, $module::$case).await;
-            }
-        )*)*
     };
 }
 

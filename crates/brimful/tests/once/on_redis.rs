@@ -51,7 +51,7 @@ async fn waiters_poll_where_an_acl_denies_channels() {
     let url = server.url().replace("://", "://app:secret@");
     let (creating, there) = (Creating::on(&rooms(&url).await).await, rooms(&url).await);
     let finish_once_awaited = async {
-        eventually(async || server.run("HEXISTS {rooms}:brimful:once:k awaited").integer() == 1).await;
+        eventually("a waiter", async || server.run("HEXISTS {rooms}:brimful:once:k awaited").integer() == 1).await;
         creating.finish().await.unwrap()
     };
     let (waited, created) = tokio::join!(there.run("k", must_not_run), finish_once_awaited);

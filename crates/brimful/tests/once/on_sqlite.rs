@@ -12,7 +12,7 @@ async fn records_that_have_ended_are_removed_as_new_ones_come() {
     let brief = once.clone().keep(SHORT);
     join_all((0..100).map(|key| brief.run(format!("brief {key}"), give_fence))).await;
     brief.run("last", give_fence).await.unwrap();
-    eventually(async || once.get::<u64>("last").await == Ok(None)).await;
+    eventually("the result to expire", async || once.get::<u64>("last").await == Ok(None)).await;
 
     join_all((0..5).map(|key| once.run(key.to_string(), give_fence))).await;
     let db = rusqlite::Connection::open(path).unwrap();

@@ -18,7 +18,7 @@ pub async fn a_pause_holds_for_every_server_and_one_group(rig: Rig) {
     here.pause().await.unwrap();
     here.pause().await.unwrap();
     assert!(near.is_paused() && there.is_paused().await.unwrap());
-    eventually(async || far.is_paused()).await;
+    eventually("the pause", async || far.is_paused()).await;
 
     here.publish(Message::new("")).await.unwrap();
     other.wait_idle().await.unwrap();

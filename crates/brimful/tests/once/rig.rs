@@ -8,6 +8,7 @@ use std::time::Duration;
 use brimful::__private::store::{Key, Store};
 use brimful::__private::{backend_of, broker_over, broker_over_store};
 use brimful::{Broker, Claim, ErrorKind, Failure, Once};
+pub use brimful_testbed::eventually;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -137,16 +138,6 @@ impl Creating {
         let _ = self.go_on.send(());
         self.caller.await.unwrap()
     }
-}
-
-/// For what a store does without announcing it.
-pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
-    let waiting = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(90), waiting).await.expect("waited in vain");
 }
 
 #[track_caller]

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use brimful::{Consumer, Context, Message, Queue, Raw, Subscription};
+pub use brimful_testbed::{eventually, in_time};
 use tokio::sync::mpsc;
 use tokio_postgres::{Client, NoTls};
 
@@ -16,20 +17,6 @@ pub async fn client(url: &str) -> Client {
 }
 
 /// Turns a hang into a failure.
-pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(90), future).await.unwrap_or_else(|_| panic!("timed out: {what}"))
-}
-
-/// For what a server does without announcing it.
-pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    in_time(what, async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    })
-    .await;
-}
-
 /// Publishes as a user would through an outage.
 pub async fn publish_patiently(queue: &Queue, body: &'static str) {
     eventually("a publish", async || {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use brimful::{Consumer, Context, Error, Message, Queue, Raw, Retry, Subscription};
 use brimful_testbed::Redis;
+pub use brimful_testbed::{eventually, in_time};
 use tokio::sync::watch;
 
 /// A lease or a wait that no test outlasts.
@@ -52,20 +53,6 @@ pub async fn stream(server: &Redis) -> Queue {
 }
 
 /// Turns a hang into a failure.
-pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(90), future).await.unwrap_or_else(|_| panic!("timed out: {what}"))
-}
-
-/// For what a server does without announcing it.
-pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    in_time(what, async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    })
-    .await;
-}
-
 /// Waits for an idle queue, through any outage.
 pub async fn idle(subscription: &Subscription) {
     eventually("an idle queue", async || subscription.wait_idle().await.is_ok()).await;

@@ -3,9 +3,9 @@ mod server;
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
 
 use brimful_testbed::Sqs;
+pub use brimful_testbed::{eventually, in_time};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
@@ -17,22 +17,6 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_brimful");
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
-}
-
-/// Turns a hang into a failure.
-pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(360), future).await.unwrap_or_else(|_| panic!("timed out: {what}"))
-}
-
-/// For what another process does without announcing it.
-pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let mut ticks = tokio::time::interval(Duration::from_millis(10));
-    in_time(what, async {
-        while !holds().await {
-            ticks.tick().await;
-        }
-    })
-    .await;
 }
 
 /// A user's folder.

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::time::{Instant, sleep};
 use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
@@ -11,7 +10,7 @@ use super::database::{LONG_TIMEOUT, Parameters, column};
 use super::{PER_STATEMENT, Postgres, content, topic};
 use crate::broker::contract::{Address, Inspector};
 use crate::broker::embedded::UNCLAIMED;
-use crate::broker::polling::fitting;
+use crate::broker::polling::{fitting, remove_in_parts, until};
 use crate::{DeadLetterPage, Result, Selection, Stats};
 
 const IDLE_POLL: Duration = Duration::from_millis(20);
@@ -62,13 +61,16 @@ impl Postgres {
     async fn remove_dead(&self, address: &Address, which: &Selection, sql: &str) -> Result<u64> {
         let chosen: Option<Vec<i64>> =
             self.ids.numbers(which).map(|numbers| numbers.into_iter().map(u64::cast_signed).collect());
-        let (mut count, mut after) = (0, 0);
-        loop {
-            let (numbers, _) = self.next_dead(address, after, chosen.as_deref(), PER_STATEMENT).await?;
-            let Some(&last) = numbers.last() else { return Ok(count) };
-            let removed = self.ask_row(sql, address, &[(&numbers, Type::INT8_ARRAY)]).await?;
-            (count, after) = (count + column::<i64>(&removed, 0)?.cast_unsigned(), last);
-        }
+        let chosen = chosen.as_deref();
+        let next = async |after: u64| {
+            let (numbers, _) = self.next_dead(address, after.cast_signed(), chosen, PER_STATEMENT).await?;
+            Ok(numbers.into_iter().map(i64::cast_unsigned).collect())
+        };
+        let remove = async |numbers: Vec<u64>| {
+            let numbers: Vec<_> = numbers.into_iter().map(u64::cast_signed).collect();
+            column(&self.ask_row(sql, address, &[(&numbers, Type::INT8_ARRAY)]).await?, 0).map(i64::cast_unsigned)
+        };
+        remove_in_parts(next, remove).await
     }
 }
 
@@ -93,14 +95,7 @@ impl Inspector for Postgres {
     }
 
     async fn wait_idle(&self, address: &Address) -> Result<()> {
-        loop {
-            let began = Instant::now();
-            if column(&self.ask_row("SELECT brimful.is_idle($1, $2)", address, &[]).await?, 0)? {
-                return Ok(());
-            }
-            // The answer comes slower as dead rows gather, and must not crowd out the work that is waited for.
-            sleep((began.elapsed() * 10).clamp(IDLE_POLL, IDLE_POLL * 100)).await;
-        }
+        until(IDLE_POLL, async || column(&self.ask_row("SELECT brimful.is_idle($1, $2)", address, &[]).await?, 0)).await
     }
 
     async fn dead_letters(&self, address: &Address, limit: usize, after: Option<&str>) -> Result<DeadLetterPage> {

@@ -4,7 +4,7 @@ use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
 use super::database::{BEGIN, Database, LONG_TIMEOUT, TIMEOUT};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Tables and functions that have a version of their own.
 pub(super) struct Part<'a> {
@@ -41,11 +41,8 @@ impl Part<'_> {
         }
         connection.give_back();
         if found > self.steps.len() {
-            let (place, name, known) = (database.place(), self.name, self.steps.len());
-            let problem = format!(
-                "PostgreSQL at {place} holds Brimful's {name} in format {found}, and this release reads format {known}; upgrade Brimful"
-            );
-            return Err(Error::new(ErrorKind::Format, problem));
+            let holder = format!("PostgreSQL at {}", database.place());
+            return Err(Error::newer_format(holder, self.name, found, self.steps.len()));
         }
         Ok(())
     }

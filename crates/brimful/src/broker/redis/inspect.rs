@@ -14,6 +14,7 @@ use super::source::bulk;
 use super::url::Kind;
 use super::{Redis, entry, parse};
 use crate::broker::contract::{Address, Content, Inspector};
+use crate::broker::polling::until;
 use crate::{DeadLetter, DeadLetterPage, Error, Result, Selection, Stats};
 
 const IDLE_POLL: Duration = Duration::from_millis(10);
@@ -95,10 +96,7 @@ impl Inspector for Redis {
 
     async fn wait_idle(&self, address: &Address) -> Result<()> {
         let place = self.place(address);
-        while !self.is_idle(&place).await? {
-            tokio::time::sleep(IDLE_POLL).await;
-        }
-        Ok(())
+        until(IDLE_POLL, || self.is_idle(&place)).await
     }
 
     async fn dead_letters(&self, address: &Address, limit: usize, after: Option<&str>) -> Result<DeadLetterPage> {

@@ -35,11 +35,7 @@ pub(super) fn open(path: &Path) -> Result<(Connection, Ids)> {
     db.set_prepared_statement_cache_capacity(64);
     let format = until_unlocked(|| true, || prepare(&db)).map_err(explained)?;
     if format != FORMAT {
-        let reason = format!(
-            "{} is in format {format}, and this release of Brimful reads format {FORMAT}; upgrade Brimful",
-            path.display()
-        );
-        return Err(Error::new(ErrorKind::Format, reason));
+        return Err(Error::newer_format(path.display(), "queues", format as usize, FORMAT as usize));
     }
     let prefix = || db.query_row("SELECT id_prefix FROM brimful_meta", [], |row| row.get::<_, String>(0));
     let ids = Ids::new(&until_unlocked(|| true, prefix).map_err(explained)?);

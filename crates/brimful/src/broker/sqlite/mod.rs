@@ -27,7 +27,7 @@ use self::source::SqliteSource;
 use self::writer::Writer;
 use super::contract::{Address, Backend, Claims, Inspector, Membership, Outgoing, Publisher, Source};
 use super::embedded::{Ids, UNCLAIMED};
-use super::polling::publish_in_parts;
+use super::polling::{publish_in_parts, remove_in_parts, until};
 use super::store::Store;
 use crate::limits::BYTES_PER_CALL;
 use crate::{DeadLetterPage, Error, Result, Selection, Stats};
@@ -75,19 +75,21 @@ impl Sqlite {
     }
 
     async fn remove_dead(&self, address: &Address, which: &Selection, how: Removal) -> Result<u64> {
-        let mut chosen = self.ids.numbers(which).map(IntoIterator::into_iter);
-        let (mut count, mut after) = (0, 0);
-        loop {
-            let (for_reading, for_writing) = (address.clone(), address.clone());
-            let numbers = match &mut chosen {
-                Some(chosen) => chosen.take(dead::PER_COMMIT).collect(),
-                None => self.read(move |db| dead::numbers_after(db, &for_reading, after)).await?,
-            };
-            let Some(&last) = numbers.last() else { return Ok(count) };
-            after = last;
-            count +=
-                self.writer.write(move |transaction| dead::remove(transaction, &for_writing, &numbers, how)).await?;
-        }
+        let chosen = &self.ids.numbers(which);
+        let next = |after: u64| {
+            let address = address.clone();
+            async move {
+                match chosen {
+                    Some(chosen) => Ok(chosen.range(after + 1..).take(dead::PER_COMMIT).copied().collect()),
+                    None => self.read(move |db| dead::numbers_after(db, &address, after)).await,
+                }
+            }
+        };
+        let remove = |numbers: Vec<u64>| {
+            let address = address.clone();
+            self.writer.write(move |transaction| dead::remove(transaction, &address, &numbers, how))
+        };
+        remove_in_parts(next, remove).await
     }
 }
 
@@ -146,13 +148,11 @@ impl Inspector for Sqlite {
     }
 
     async fn wait_idle(&self, address: &Address) -> Result<()> {
-        loop {
+        let look = || {
             let address = address.clone();
-            if self.read(move |db| depths::is_idle(db, &address)).await? {
-                return Ok(());
-            }
-            tokio::time::sleep(IDLE_POLL).await;
-        }
+            self.read(move |db| depths::is_idle(db, &address))
+        };
+        until(IDLE_POLL, look).await
     }
 
     async fn dead_letters(&self, address: &Address, limit: usize, after: Option<&str>) -> Result<DeadLetterPage> {

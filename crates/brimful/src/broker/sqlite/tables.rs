@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use super::Sqlite;
 use super::transaction::now;
 use crate::broker::tables::{Row, Statement, Tables, Value, Writing, translate};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 const WORDS: [(&str, &str); 5] = [
     ("brimful.", "brimful_"),
@@ -67,12 +67,9 @@ impl Tables for Sqlite {
             }
             Ok(found as usize)
         });
-        let (found, known, path) = (found.await?, steps.len(), self.path.display());
-        if found > known {
-            let problem = format!(
-                "{path} holds Brimful's {part} in format {found}, and this release reads format {known}; upgrade Brimful"
-            );
-            return Err(Error::new(ErrorKind::Format, problem));
+        let found = found.await?;
+        if found > steps.len() {
+            return Err(Error::newer_format(self.path.display(), part, found, steps.len()));
         }
         Ok(())
     }

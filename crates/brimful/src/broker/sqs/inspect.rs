@@ -10,6 +10,7 @@ use super::dead::Scan;
 use super::remote::Remote;
 use super::target::Target;
 use crate::broker::contract::{Address, Inspector};
+use crate::broker::polling::until;
 use crate::{DeadLetterPage, Error, Result, Selection, Stats};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
@@ -39,12 +40,8 @@ impl Inspector for Sqs {
     }
 
     async fn wait_idle(&self, address: &Address) -> Result<()> {
-        if let Some(queue) = self.target(address)?.existing_queue().await? {
-            while queue.depths().await?.total() > 0 {
-                tokio::time::sleep(BETWEEN_LOOKS).await;
-            }
-        }
-        Ok(())
+        let Some(queue) = self.target(address)?.existing_queue().await? else { return Ok(()) };
+        until(BETWEEN_LOOKS, || async { Ok(queue.depths().await?.total() == 0) }).await
     }
 
     async fn dead_letters(&self, address: &Address, limit: usize, _after: Option<&str>) -> Result<DeadLetterPage> {
