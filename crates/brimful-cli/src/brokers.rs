@@ -187,7 +187,7 @@ pub fn configure_sender(sender: Sender, push: &PushSettings) -> Sender {
     });
     let sender = set(sender, push.ramp, Sender::ramp);
     let sender = set(sender, push.lease, Sender::lease);
-    let sender = set(sender, push.retry, Sender::retry);
+    let sender = set(sender, push.retry.clone(), Sender::retry);
     set(sender, push.keep, Sender::keep)
 }
 
@@ -207,7 +207,7 @@ fn configure(consumer: Consumer, settings: &QueueSettings) -> Consumer {
     let consumer = set(consumer, settings.prefetch, Consumer::prefetch);
     let consumer = set(consumer, settings.lease, Consumer::lease);
     let consumer = set(consumer, settings.timeout, Consumer::timeout);
-    let consumer = set(consumer, settings.retry, Consumer::retry);
+    let consumer = set(consumer, settings.retry.clone(), Consumer::retry);
     let consumer = set(consumer, settings.breaker, Consumer::breaker);
     let consumer = set(consumer, settings.rate_limit, |consumer, (count, period)| consumer.rate_limit(count, period));
     let consumer = set(consumer, settings.receive_max, Consumer::receive_max);

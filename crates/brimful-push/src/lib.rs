@@ -33,7 +33,9 @@ use brimful::{Error, ErrorKind};
 pub use self::fcm::Fcm;
 pub use self::notification::{Notification, Recipient};
 pub use self::sender::{Sender, Sending};
-pub use self::store::{Accepted, Cause, DeadAddress, Delivery, DeliveryState, Import, Notifications, Page, Progress};
+pub use self::store::{
+    Accepted, Cause, Delivery, DeliveryState, Import, Notifications, Page, Progress, UnregisteredAddress,
+};
 
 /// For Brimful's own crates. Nothing here is stable.
 #[doc(hidden)]

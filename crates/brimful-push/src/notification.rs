@@ -227,8 +227,8 @@ impl Notification {
 
     /// Tries each recipient once. After a crash or a lost reply it is marked as failed, where it would have been sent
     /// to again.
-    pub fn at_most_once(self) -> Self {
-        Self { is_tried_once: true, ..self }
+    pub fn at_most_once(self, at_most_once: bool) -> Self {
+        Self { is_tried_once: at_most_once, ..self }
     }
 }
 

@@ -21,7 +21,7 @@ pub enum ErrorKind {
     InvalidMessage,
     /// The message's body is over the size limit.
     TooLarge,
-    /// The named group does not exist.
+    /// What was named, such as a group, an SQS queue or a notification, does not exist.
     NotFound,
     /// The broker did not answer, or cannot serve for now. Trying again may succeed.
     Unavailable,
@@ -40,7 +40,7 @@ pub enum ErrorKind {
     CreatorFailed,
     /// The caller's claim ran out while its creator ran, so its result is not the key's.
     ClaimLost,
-    /// The idempotency key was used for another message.
+    /// It goes against what happened before, as when an idempotency key was used for another message.
     Conflict,
 }
 

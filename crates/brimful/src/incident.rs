@@ -22,7 +22,7 @@ pub enum IncidentKind {
     /// The handler said that it is [unavailable](Failure::unavailable).
     Unavailable,
     /// The handler ran past its timeout.
-    Timeout,
+    TimedOut,
     /// The handler panicked.
     Panic,
     /// The body is not what the handler takes.

@@ -50,6 +50,8 @@ pub use broker::contract::{Envelope, Start};
 #[cfg(feature = "postgres")]
 pub use broker::postgres::PublishStatement;
 pub use broker::{Broker, connect};
+#[doc(no_inline)]
+pub use bytes::Bytes;
 pub use consumer::Consumer;
 pub use engine::{Counts, DrainReport, Health};
 pub use error::{Error, ErrorKind, Result};

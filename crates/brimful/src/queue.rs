@@ -160,8 +160,8 @@ impl Queue {
     }
 
     /// Deletes dead letters for good, and gives how many there were.
-    pub async fn delete_dead(&self, which: Selection) -> Result<u64> {
-        self.backend.delete_dead(self.checked()?, which).await
+    pub async fn delete_dead_letters(&self, which: Selection) -> Result<u64> {
+        self.backend.delete_dead_letters(self.checked()?, which).await
     }
 
     /// The names of the queue's groups, sorted.

@@ -4,7 +4,7 @@ use std::time::Duration;
 ///
 /// The wait doubles with each failure up to the maximum, and is then shortened by a random part of at most half, so
 /// that messages which failed together do not return together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Retry {
     pub(crate) attempts: u32,

@@ -110,8 +110,8 @@ impl Subscription {
         self.stop(Stop::Cancel).await
     }
 
-    /// Consumes until `shutdown` completes, and then drains for up to 25 seconds. Fails if it stopped before then,
-    /// as when its runtime was shut down.
+    /// Consumes until `shutdown` completes, whatever it gives, and then drains for up to 25 seconds. Fails if it stopped
+    /// before then, as when its runtime was shut down.
     pub async fn run_until(self, shutdown: impl IntoFuture) -> Result<DrainReport> {
         tokio::select! {
             biased;

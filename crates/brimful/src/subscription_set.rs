@@ -87,8 +87,8 @@ impl SubscriptionSet {
         join_all(self.iter().map(Subscription::cancel)).await.into_iter().sum()
     }
 
-    /// Consumes until `shutdown` completes, and then drains for up to 25 seconds. If one stops before then, the others
-    /// are drained and this fails.
+    /// Consumes until `shutdown` completes, whatever it gives, and then drains for up to 25 seconds. If one stops before
+    /// then, the others are drained and this fails.
     pub async fn run_until(self, shutdown: impl IntoFuture) -> Result<DrainReport> {
         let first_to_end = async {
             if self.subscriptions.is_empty() {

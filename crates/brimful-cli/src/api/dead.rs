@@ -74,7 +74,7 @@ async fn redrive(Named { queue, .. }: Named, body: JsonBody) -> Result<Json<Coun
 }
 
 async fn delete(Named { queue, .. }: Named, body: JsonBody) -> Result<Json<Count>, Problem> {
-    Ok(Json(Count { count: queue.delete_dead(selection(body.json())?).await? }))
+    Ok(Json(Count { count: queue.delete_dead_letters(selection(body.json())?).await? }))
 }
 
 fn selection(json: &[u8]) -> Result<Selection, Problem> {

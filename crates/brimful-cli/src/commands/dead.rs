@@ -26,7 +26,7 @@ pub async fn run(settings: &Settings, args: Dead, json: bool) -> anyhow::Result<
     let queue = brokers.known_queue(&name).await?;
     let ids: BTreeSet<String> = ids.into_iter().collect();
     let which = if all { Selection::All } else { Selection::ids(&ids) };
-    let done = if redrives { queue.redrive(which).await } else { queue.delete_dead(which).await }?;
+    let done = if redrives { queue.redrive(which).await } else { queue.delete_dead_letters(which).await }?;
     if json {
         say_json(&json!({ "count": done }))?;
     } else {

@@ -162,7 +162,7 @@ impl Report {
             (0, 0) => ("nothing".to_owned(), String::new()),
             (published, _) => (
                 format!("{}, all that comes before {next}", count(published, "message")),
-                format!("\n  To publish the rest, use `brimful publish` with --skip {skip}."),
+                format!("\n  To publish the rest, mend the cause and use `brimful publish` with --skip {skip}."),
             ),
         };
         anyhow::bail!(

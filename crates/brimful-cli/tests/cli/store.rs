@@ -73,6 +73,7 @@ async fn a_pause_holds_for_every_server_and_over_a_restart() {
     assert_eq!(view(&publisher, "q").await["paused"], true);
     eventually("the pause", async || view(&consumer, "q").await["paused"] == true).await;
     consumer.stop().await.succeeded();
+    assert_eq!(consuming.run("status q --json").await.json()["paused"], true);
 
     Reply::to(publisher.post("/v1/queues/q/messages", "{}")).await.json(202);
     let mut consumer = consuming.serve().await;

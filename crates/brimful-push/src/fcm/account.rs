@@ -112,9 +112,12 @@ impl Account {
             reply["access_token"].as_str().and_then(|token| HeaderValue::try_from(format!("Bearer {token}")).ok());
         let Some(mut bearer) = bearer else {
             let said = reply["error_description"].as_str().or(reply["error"].as_str()).unwrap_or("no reason given");
-            let remedy = "check that the key is not deleted, and that this machine's clock is right";
+            let (code, remedy) = match response.status().as_u16() {
+                429 | 500.. => ("UNREACHABLE", "try again later"),
+                _ => ("CREDENTIALS", "check that the key is not deleted, and that this machine's clock is right"),
+            };
             return Err(Trouble::outage(
-                "CREDENTIALS",
+                code,
                 &format!("no access token was given ({}: {said}); {remedy}", response.status()),
             ));
         };

@@ -70,7 +70,10 @@ impl Fcm {
     /// Proves that the account may send, with a message that FCM only validates.
     pub async fn check(&self) -> Result<()> {
         let request = Bytes::from_static(br#"{"validate_only":true,"message":{"topic":"brimful-check"}}"#);
-        self.post(request).await.map_err(|trouble| Error::new(ErrorKind::Unavailable, format!("FCM: {trouble}")))
+        self.post(request).await.map_err(|trouble| {
+            let may_pass = trouble.is_of_fcm() || matches!(trouble.code, "UNREACHABLE" | "QUOTA_EXCEEDED");
+            Error::new(if may_pass { ErrorKind::Unavailable } else { ErrorKind::Settings }, format!("FCM: {trouble}"))
+        })
     }
 
     /// `message` is a JSON object with no recipient.

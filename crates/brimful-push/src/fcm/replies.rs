@@ -67,6 +67,11 @@ impl Trouble {
         };
         let stated = detail("fcm.v1.FcmError").and_then(|detail| detail["errorCode"].as_str());
         let said = body["error"]["message"].as_str().map_or_else(|| format!("HTTP {status}"), Into::into);
+        // The message is often the same for every cause, and only these tell them apart.
+        let of_apple = detail("fcm.v1.ApnsError").map(|detail| &detail["reason"]);
+        let of_field = detail("rpc.BadRequest").map(|detail| &detail["fieldViolations"][0]["field"]);
+        let causes = of_apple.into_iter().chain(of_field).filter_map(Value::as_str);
+        let said = causes.fold(said, |said, cause| format!("{said} ({cause})"));
         if let Some(code) = FINAL.into_iter().find(|code| Some(*code) == stated) {
             return Self::new(code, &said, Remedy::GiveUp);
         }
@@ -149,6 +154,18 @@ mod tests {
         ] {
             let headers = HeaderMap::from_iter([(RETRY_AFTER, HeaderValue::from_static(text))]);
             assert_eq!(retry_after(&headers, now), seconds.map(Duration::from_secs), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_reason_has_what_apple_said_and_which_field_is_wrong() {
+        for (detail, cause) in [
+            (r#""@type": "x/google.firebase.fcm.v1.ApnsError", "reason": "BadDeviceToken""#, "BadDeviceToken"),
+            (r#""@type": "x/google.rpc.BadRequest", "fieldViolations": [{"field": "message.token"}]"#, "message.token"),
+        ] {
+            let body = format!(r#"{{"error": {{"message": "Invalid.", "details": [{{{detail}}}]}}}}"#);
+            let trouble = Trouble::of_reply(StatusCode::BAD_REQUEST, &HeaderMap::new(), body.as_bytes());
+            assert_eq!(trouble.detail, format!("Invalid. ({cause})"));
         }
     }
 

@@ -89,7 +89,8 @@ impl Notifications {
 
     /// Like [`accept`](Self::accept), unless one was accepted under the same key in the last 24 hours. A repeat gives the
     /// first answer, and the same key with another notification is an [`ErrorKind::Conflict`].
-    pub async fn accept_once(&self, idempotency_key: &str, notification: Notification) -> Result<Accepted> {
+    pub async fn accept_once(&self, idempotency_key: impl AsRef<str>, notification: Notification) -> Result<Accepted> {
+        let idempotency_key = idempotency_key.as_ref();
         let bad_key = |_| invalid("an idempotency key must be 1 to 256 bytes long, with no control characters");
         check_name("key", idempotency_key).map_err(bad_key)?;
         self.store(Head::of(&notification)?, &notification.recipients, Some(idempotency_key)).await

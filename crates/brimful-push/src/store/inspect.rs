@@ -101,7 +101,7 @@ pub struct Cause {
 /// An address that FCM no longer knows, and that the app should forget.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct DeadAddress {
+pub struct UnregisteredAddress {
     /// The token or installation id.
     pub recipient: Recipient,
     /// When FCM first said so.
@@ -212,11 +212,11 @@ impl Notifications {
         Ok(rows.iter().map(|row| Cause { code: text(row, 0), recipients: count(row, 1) }).collect())
     }
 
-    /// The dead addresses, oldest first. Each is listed for 30 days, or as long as notifications are kept.
-    pub async fn unregistered(&self, after: Option<&str>) -> Result<Page<DeadAddress>> {
+    /// The addresses that FCM no longer knows, oldest first. Each is listed for 30 days, or as long as notifications are kept.
+    pub async fn unregistered(&self, after: Option<&str>) -> Result<Page<UnregisteredAddress>> {
         let sql =
             "SELECT number, kind, address, found_at FROM brimful.push_unregistered WHERE number > $1 ORDER BY number";
-        let address = |row: &Row| DeadAddress {
+        let address = |row: &Row| UnregisteredAddress {
             recipient: Recipient::stored(row.text(1), row.text(2)),
             at: time(row, 3),
             cursor: count(row, 0).to_string(),

@@ -15,7 +15,7 @@ use brimful::__private::tables::{Row, Statement, Tables, Writing};
 use brimful::{Broker, Result};
 
 pub use self::accept::{Accepted, Import};
-pub use self::inspect::{Cause, DeadAddress, Delivery, DeliveryState, Page, Progress};
+pub use self::inspect::{Cause, Delivery, DeliveryState, Page, Progress, UnregisteredAddress};
 pub(crate) use self::source::TRIED_ONCE;
 use crate::mistake;
 

@@ -82,7 +82,7 @@ impl Inspector for AsBroker {
         refused()
     }
 
-    async fn delete_dead(&self, _: &Address, _: Selection) -> Result<u64> {
+    async fn delete_dead_letters(&self, _: &Address, _: Selection) -> Result<u64> {
         refused()
     }
 

@@ -108,7 +108,7 @@ async fn only_those_whose_reply_was_lost_are_sent_again_and_not_if_that_is_ruled
     };
     let (rig, stand_in) = (Rig::sqlite().await, StandIn::start(Rules::scripted(fate)));
     let id = rig.send_to((0..500).map(|n| format!("{}{n}", if n < 20 { "lost" } else { "" }))).await;
-    let once = rig.store.accept(to(["lost-once"]).at_most_once()).await.unwrap().id;
+    let once = rig.store.accept(to(["lost-once"]).at_most_once(true)).await.unwrap().id;
     let _sending = brisk(rig.store.sender(fcm(&stand_in).with_timeout(SECOND * 5))).start().await.unwrap();
     assert_eq!([rig.finished(&id).await, rig.finished(&once).await], [[500, 0, 0, 0], [0, 1, 0, 0]]);
     assert_eq!(rig.causes(&once).await, [("UNCONFIRMED".into(), 1)]);
@@ -176,7 +176,9 @@ async fn a_check_sends_nothing_and_names_what_is_wrong() {
         let checked = async {
             Fcm::from_key(&stand_in.key().replace(right, wrong))?.with_endpoint(stand_in.endpoint())?.check().await
         };
-        let error = checked.await.unwrap_err().to_string();
+        let error = checked.await.unwrap_err();
+        assert!(!error.is_temporary(), "{error}");
+        let error = error.to_string();
         assert!(error.contains(remedy) && !error.contains("MII"), "{error}");
     }
 }

@@ -61,7 +61,7 @@ pub trait Inspector: Send + Sync {
     /// Queues dead letters again under their ids, with their attempts reset.
     async fn redrive(&self, address: &Address, which: Selection) -> Result<u64>;
     /// Forgets dead letters.
-    async fn delete_dead(&self, address: &Address, which: Selection) -> Result<u64>;
+    async fn delete_dead_letters(&self, address: &Address, which: Selection) -> Result<u64>;
     /// The names of the queue's groups, sorted.
     async fn groups(&self, address: &Address) -> Result<Vec<String>>;
     /// Drops the group with its backlog and dead letters; `false` if there is none.

@@ -27,6 +27,7 @@ use crate::gather::Gatherer;
 use crate::once::Records;
 use crate::{Error, Once, Queue, Result};
 
+const FEATURES: [&str; 5] = ["memory", "postgres", "redis", "sqlite", "sqs"];
 /// The URL schemes of this build.
 const SCHEMES: &[&str] = &[
     #[cfg(feature = "sqlite")]
@@ -70,6 +71,12 @@ pub async fn connect(url: &str) -> Result<Broker> {
         #[cfg(feature = "postgres")]
         ("postgres" | "postgresql", rest) => Ok(broker_over(Arc::new(postgres::Postgres::open(rest).await?))),
         ("", _) => Err(Error::settings(format!("a broker's URL must start with one of {}", SCHEMES.join(", ")))),
+        (scheme, _)
+            if let Some(feature) = FEATURES.into_iter().find(|feature| scheme.starts_with(feature))
+                && !SCHEMES.iter().any(|built| built.starts_with(feature)) =>
+        {
+            Err(Error::settings(format!("this build has no {scheme}:// broker; enable Brimful's feature `{feature}`")))
+        }
         (scheme, _) => {
             Err(Error::settings(format!("this build has no {scheme}:// broker; use one of {}", SCHEMES.join(", "))))
         }

@@ -19,6 +19,7 @@ pub(super) struct Fetcher {
     /// How many messages like the last ones make a call's worth of bytes. Not every broker can stop at a size.
     fitting: usize,
     widest_window: usize,
+    is_billed: bool,
     wait: Duration,
     backoff: Retry,
     /// How many receives may be in flight: it doubles on a full reply, and is 1 again after an empty one.
@@ -38,6 +39,7 @@ impl Fetcher {
             per_receive: limits.per_receive.min(policy.receive_max.unwrap_or(usize::MAX)),
             fitting: usize::MAX,
             widest_window: limits.in_parallel,
+            is_billed: limits.is_billed,
             wait: policy.receive_wait,
             backoff: Retry::default().backoff(SHORTEST_PAUSE).max_backoff(policy.receive_max_backoff),
             window: 1,
@@ -91,6 +93,10 @@ impl Fetcher {
     pub fn failed(&mut self, want: &Want, error: Error, jitter: f64, now: Instant) {
         self.returned(want);
         self.window = 1;
+        // The reply may have been too large to arrive in time, and would be so again. A billed one is small as it is.
+        if !self.is_billed {
+            self.fitting = want.max.div_ceil(2);
+        }
         self.failures = self.failures.saturating_add(1);
         self.paused_until = Some(now + self.backoff.delay(self.failures, jitter).max(SHORTEST_PAUSE / 2));
         self.error = Some(error);

@@ -104,7 +104,7 @@ pub(super) fn kind_label(kind: IncidentKind) -> &'static str {
     match kind {
         IncidentKind::Handler => "handler",
         IncidentKind::Unavailable => "unavailable",
-        IncidentKind::Timeout => "timeout",
+        IncidentKind::TimedOut => "timeout",
         IncidentKind::Panic => "panic",
         IncidentKind::Payload => "payload",
         IncidentKind::Unrouted => "unrouted",

@@ -64,7 +64,7 @@ impl Context {
 
     /// Decodes the body as a typed handler's would be. The failure, if returned, makes a dead letter at once.
     pub fn payload<T: Payload>(&self) -> Result<T, Failure> {
-        T::decode(self.body())
+        T::__from_body(self.body())
     }
 }
 

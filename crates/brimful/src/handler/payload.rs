@@ -13,7 +13,7 @@ use crate::IncidentKind;
 )]
 pub trait Payload: sealed::Sealed + Sized + Send + 'static {
     #[doc(hidden)]
-    fn decode(body: &Bytes) -> Result<Self, Failure>;
+    fn __from_body(body: &Bytes) -> Result<Self, Failure>;
 }
 
 /// A body as it was published, for handlers that do not want JSON.
@@ -21,7 +21,7 @@ pub trait Payload: sealed::Sealed + Sized + Send + 'static {
 pub struct Raw(pub Bytes);
 
 impl<T: DeserializeOwned + Send + 'static> Payload for T {
-    fn decode(body: &Bytes) -> Result<Self, Failure> {
+    fn __from_body(body: &Bytes) -> Result<Self, Failure> {
         // Checking the whole body for UTF-8 at once is several times quicker than checking each string in it.
         str::from_utf8(body).map_or_else(|_| serde_json::from_slice(body), serde_json::from_str).map_err(|error| {
             let reason = format!("the body is not the JSON that the handler takes: {error}");
@@ -31,7 +31,7 @@ impl<T: DeserializeOwned + Send + 'static> Payload for T {
 }
 
 impl Payload for Raw {
-    fn decode(body: &Bytes) -> Result<Self, Failure> {
+    fn __from_body(body: &Bytes) -> Result<Self, Failure> {
         Ok(Self(body.clone()))
     }
 }

@@ -128,7 +128,9 @@ impl Once {
         self.check_terms()?;
         let result = match self.lines.wait_turn(&key, self.terms, self.wait).await? {
             Turn::Share(result) => result?,
-            Turn::Create(grant) => self.create(&key, grant, async |claim| creator(claim).await?.encode()).await?,
+            Turn::Create(grant) => {
+                self.create(&key, grant, async |claim| creator(claim).await?.__into_result()).await?
+            }
         };
         // The creator's caller too gets what was stored, so that all agree even on a type that does not survive the trip.
         decoded(&key, &result)
@@ -219,7 +221,7 @@ fn check_key(what: &str, key: &str) -> Result<()> {
 }
 
 fn decoded<T: Shareable>(key: &Key, result: &Bytes) -> Result<T> {
-    T::decode(result).map_err(|failure| {
+    T::__from_result(result).map_err(|failure| {
         let cause = failure.error();
         let remedy = "ask for the type that was stored, or forget the key";
         Error::new(ErrorKind::Format, format!("the result for {key} does not decode ({cause}); {remedy}"))

@@ -11,13 +11,13 @@ use crate::{Failure, Raw};
 )]
 pub trait Shareable: sealed::Sealed + Sized {
     #[doc(hidden)]
-    fn encode(self) -> Result<Bytes, Failure>;
+    fn __into_result(self) -> Result<Bytes, Failure>;
     #[doc(hidden)]
-    fn decode(result: &Bytes) -> Result<Self, Failure>;
+    fn __from_result(result: &Bytes) -> Result<Self, Failure>;
 }
 
 impl<T: Serialize + DeserializeOwned> Shareable for T {
-    fn encode(self) -> Result<Bytes, Failure> {
+    fn __into_result(self) -> Result<Bytes, Failure> {
         let unfit = |error| format!("its result does not go to JSON and back: {error}");
         let result = serde_json::to_vec(&self).map_err(unfit)?;
         // One that cannot be read, such as a NaN, would fail every caller for as long as it is kept.
@@ -25,17 +25,17 @@ impl<T: Serialize + DeserializeOwned> Shareable for T {
         Ok(result.into())
     }
 
-    fn decode(result: &Bytes) -> Result<Self, Failure> {
+    fn __from_result(result: &Bytes) -> Result<Self, Failure> {
         Ok(serde_json::from_slice(result)?)
     }
 }
 
 impl Shareable for Raw {
-    fn encode(self) -> Result<Bytes, Failure> {
+    fn __into_result(self) -> Result<Bytes, Failure> {
         Ok(self.0)
     }
 
-    fn decode(result: &Bytes) -> Result<Self, Failure> {
+    fn __from_result(result: &Bytes) -> Result<Self, Failure> {
         Ok(Self(result.clone()))
     }
 }

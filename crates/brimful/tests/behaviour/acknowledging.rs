@@ -34,7 +34,7 @@ async fn under_ack_before_failures_reach_only_the_hook() {
     let subscription = start(consumer.fallback(handler)).await;
     send(&queue, [0, 2000]).await;
     idle(&subscription).await;
-    assert_eq!(incidents.all(), [IncidentKind::Handler, IncidentKind::Timeout]);
+    assert_eq!(incidents.all(), [IncidentKind::Handler, IncidentKind::TimedOut]);
     assert_eq!((subscription.counts().received, subscription.counts().acknowledged), (2, 2));
 }
 
@@ -128,7 +128,7 @@ async fn a_handle_that_timed_out_settles_nothing() {
     let (stale, current) = (soon(handles.recv()).await.unwrap(), soon(handles.recv()).await.unwrap());
     stale.2.ack();
     settle_down().await;
-    assert_eq!((incidents.all(), current.1, subscription.counts().acknowledged), (vec![IncidentKind::Timeout], 2, 0));
+    assert_eq!((incidents.all(), current.1, subscription.counts().acknowledged), (vec![IncidentKind::TimedOut], 2, 0));
 }
 
 #[tokio::test(start_paused = true)]

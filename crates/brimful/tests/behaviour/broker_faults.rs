@@ -163,3 +163,14 @@ async fn the_drain_deadline_holds_when_the_broker_is_silent() {
     let report = soon(subscription.drain(secs(3))).await;
     assert_eq!((report.finished, report.released, report.unconfirmed, began.elapsed()), (0, 0, 2, secs(3)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn receives_shrink_while_they_fail_and_grow_back() {
+    let (model, mut failures) = (model_with([5000; 8]).await, 0..3);
+    model.script(move |call| match call {
+        Call::Receive if failures.next().is_some() => Trouble::ApplyThenHang.into(),
+        _ => Plan::default(),
+    });
+    idle(&start(model.queue().consumer().concurrency(8).prefetch(0).lease(secs(2)).fallback(nap)).await).await;
+    assert_eq!(model.ledger().asked[..5], [8, 4, 2, 1, 7]);
+}

@@ -68,7 +68,7 @@ async fn a_handler_that_never_returns_is_cancelled_at_its_timeout() {
     let subscription = start(consumer.on_error(incidents.hook()).fallback(hang)).await;
     send(&queue, [1]).await;
     idle(&subscription).await;
-    assert_eq!((incidents.all(), incidents.times()), (vec![IncidentKind::Timeout; 2], vec![secs(40), secs(80)]));
+    assert_eq!((incidents.all(), incidents.times()), (vec![IncidentKind::TimedOut; 2], vec![secs(40), secs(80)]));
     assert!(dead_letters(&queue).await[0].reason.contains("timed out"));
 }
 

@@ -104,7 +104,7 @@ async fn a_queue_full_of_dead_letters_says_so_rather_than_waiting_for_ever() {
     let results = soon(queue.publish_all(vec![Message::new("{"); 3])).await;
     assert!(results[1].is_ok());
     assert_eq!(results[2].as_ref().unwrap_err().kind(), ErrorKind::Full);
-    queue.delete_dead(Selection::All).await.unwrap();
+    queue.delete_dead_letters(Selection::All).await.unwrap();
     assert!(queue.publish(number(1)).await.is_ok());
 }
 

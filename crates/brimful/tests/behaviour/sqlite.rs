@@ -148,7 +148,7 @@ async fn no_row_is_left_once_every_group_is_done() {
     idle(&burying).await;
     removed.queue().remove_group().await.unwrap();
     assert_eq!(file.leftovers(), [30, 0, 0, 0, 30]);
-    assert_eq!(burying.queue().delete_dead(Selection::All).await, Ok(30));
+    assert_eq!(burying.queue().delete_dead_letters(Selection::All).await, Ok(30));
     assert_eq!(file.leftovers(), [0; 5]);
 }
 

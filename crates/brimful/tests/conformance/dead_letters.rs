@@ -47,7 +47,7 @@ pub async fn pages_cover_every_dead_letter_once(rig: Rig) {
         let page = rig.queue.dead_letters(4, after.as_deref()).await.unwrap();
         pages.push(page.messages.into_iter().map(|letter| letter.id).collect::<Vec<_>>());
         // A cursor must outlive the dead letter that it was made from.
-        rig.queue.delete_dead(Selection::ids(pages.last().unwrap().last())).await.unwrap();
+        rig.queue.delete_dead_letters(Selection::ids(pages.last().unwrap().last())).await.unwrap();
         let Some(next) = page.next else { break };
         after = Some(next);
     }
@@ -68,10 +68,10 @@ pub async fn redrive_keeps_the_id_and_resets_attempts(rig: Rig) {
 pub async fn delete_takes_only_those_chosen(rig: Rig) {
     let (line, ids) = bury(&rig, &["a", "b", "c"]).await;
     let live = rig.send(&["live"]).await;
-    assert_eq!(rig.queue.delete_dead(Selection::Ids(Vec::new())).await, Ok(0));
-    assert_eq!(rig.queue.delete_dead(Selection::ids([&ids[0], &live[0]])).await, Ok(1));
+    assert_eq!(rig.queue.delete_dead_letters(Selection::Ids(Vec::new())).await, Ok(0));
+    assert_eq!(rig.queue.delete_dead_letters(Selection::ids([&ids[0], &live[0]])).await, Ok(1));
     rig.assert_same(&dead_ids(&rig.queue).await, &ids[1..]);
-    assert_eq!(rig.queue.delete_dead(Selection::All).await, Ok(2));
+    assert_eq!(rig.queue.delete_dead_letters(Selection::All).await, Ok(2));
     assert_eq!(rig.queue.redrive(Selection::All).await, Ok(0));
     assert_eq!(bodies(&line.take(1).await), ["live"]);
 }
@@ -87,6 +87,6 @@ pub async fn each_group_has_its_own_dead_letters(rig: Rig) {
     assert_eq!(rig.queue.redrive(Selection::All).await, Ok(1));
     other.assert_empty().await;
     assert_eq!(dead_ids(&others_queue).await, ids);
-    assert_eq!(others_queue.delete_dead(Selection::All).await, Ok(1));
+    assert_eq!(others_queue.delete_dead_letters(Selection::All).await, Ok(1));
     assert_eq!(bodies(&line.take(1).await), ["a"]);
 }

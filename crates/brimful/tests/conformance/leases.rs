@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use brimful::__private::contract::{Outcome, Verdict};
+use brimful::__private::contract::{Outcome, Verdict, Want};
+use brimful::Message;
 
 use crate::rig::{LONG, Rig, SHORT, bodies, dead};
 
@@ -121,4 +122,16 @@ pub async fn a_deferral_waits_and_spends_no_attempt(rig: Rig) {
         delivery = line.one().await;
         assert!(began.elapsed() >= after && delivery.attempt == 1, "{delivery:?}");
     }
+}
+
+pub async fn expired_leases_come_back_in_replies_of_bounded_size(rig: Rig) {
+    if rig.lacks("one line of messages", |claims| claims.publish_order) {
+        return;
+    }
+    rig.publish((0..12).map(|_| Message::new(vec![b'x'; 1 << 20]))).await;
+    rig.join(SHORT).await.take(12).await;
+    tokio::time::sleep(SHORT).await;
+    let line = rig.join(LONG).await;
+    let again = line.0.receive(Want { max_bytes: 8 << 20, ..line.want(12, LONG) }).await.unwrap();
+    assert!((1..=8).contains(&again.len()), "{}", again.len());
 }

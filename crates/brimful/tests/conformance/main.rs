@@ -41,6 +41,7 @@ macro_rules! conformance {
                     a_lent_message_is_not_lent_again,
                     an_expired_lease_is_lent_again_and_counted,
                     extending_keeps_a_lease,
+                    expired_leases_come_back_in_replies_of_bounded_size,
                     a_stale_receipt_is_lost_and_changes_nothing,
                     a_stale_acknowledgement_is_refused_or_ends_the_message,
                     outcomes_match_their_inputs,

@@ -39,6 +39,8 @@ pub struct Stored {
 pub struct Ledger {
     /// A message's id is its place here.
     pub messages: Vec<Stored>,
+    /// How many each receive asked for.
+    pub asked: Vec<usize>,
     /// The receipts of each settle call, whether or not it applied.
     pub settles: Vec<Vec<Receipt>>,
     pub history: Vec<String>,
@@ -51,8 +53,8 @@ pub struct Ledger {
 
 impl Ledger {
     pub(super) fn new() -> Self {
-        let (messages, settles, history, violations, in_call) = Default::default();
-        Self { messages, settles, history, violations, in_call, began: Instant::now(), last_claim: 0 }
+        let (messages, asked, settles, history, violations, in_call) = Default::default();
+        Self { messages, asked, settles, history, violations, in_call, began: Instant::now(), last_claim: 0 }
     }
 
     pub fn note(&mut self, event: impl std::fmt::Display) {

@@ -105,6 +105,7 @@ impl Source for Line {
     async fn receive(&self, want: Want) -> Result<Vec<Delivery>> {
         let is_allowed = (1..=self.limits().per_receive).contains(&want.max);
         self.model.ledger().require(is_allowed, || format!("a receive asks for {}", want.max));
+        self.model.ledger().asked.push(want.max);
         self.call(Call::Receive, async move |_| self.long_poll(want).await).await
     }
 

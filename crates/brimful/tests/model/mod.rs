@@ -164,7 +164,9 @@ impl Inspector for Model {
     }
 
     async fn stats(&self, _: &Address) -> Result<Stats> {
-        unreachable!("tests read the ledger instead")
+        let mut stats = Stats::default();
+        stats.ready = Some(self.ledger().messages.iter().filter(|message| !message.status.is_final()).count() as u64);
+        Ok(stats)
     }
 
     async fn dead_letters(&self, _: &Address, _: usize, _: Option<&str>) -> Result<DeadLetterPage> {
@@ -175,7 +177,7 @@ impl Inspector for Model {
         unreachable!("the engine never redrives")
     }
 
-    async fn delete_dead(&self, _: &Address, _: Selection) -> Result<u64> {
+    async fn delete_dead_letters(&self, _: &Address, _: Selection) -> Result<u64> {
         unreachable!("the engine never deletes dead letters")
     }
 

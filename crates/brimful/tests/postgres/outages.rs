@@ -58,3 +58,12 @@ async fn connections_that_go_silent_are_replaced() {
     database.run("SELECT brimful.publish('q', 'unheard')");
     assert_eq!(watcher.next_body().await, "unheard");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_host_that_accepts_and_says_nothing_is_passed_over() {
+    let (database, frozen) = (Postgres::database(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = database.url().replace('@', &format!("@{},", frozen.local_addr().unwrap()));
+    let queue = queue(&format!("{url}?connect_timeout=1")).await;
+    queue.publish(Message::new("through")).await.unwrap();
+    assert_eq!(Watcher::start(queue.consumer()).await.next_body().await, "through");
+}

@@ -36,7 +36,7 @@ async fn a_full_server_refuses_publishers_and_is_drained(kind: Kind) {
     }
     // A consumer that starts now is the way out.
     assert_eq!(Recorder::on(&queue).await.all().await.len(), 502);
-    assert_eq!(queue.delete_dead(brimful::Selection::All).await, Ok(1));
+    assert_eq!(queue.delete_dead_letters(brimful::Selection::All).await, Ok(1));
     server.run("CONFIG SET maxmemory 0");
     publish_patiently(&queue, "after").await;
 }

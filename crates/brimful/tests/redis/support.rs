@@ -146,7 +146,7 @@ pub async fn exercise(queue: &Queue) {
     assert_eq!(queue.redrive(brimful::Selection::All).await, Ok(1));
     assert_eq!(recorder.all().await.len(), 6);
     assert_eq!(queue.dead_letters(10, None).await.unwrap().messages[0].body, "bad");
-    assert_eq!(queue.delete_dead(brimful::Selection::All).await, Ok(1));
+    assert_eq!(queue.delete_dead_letters(brimful::Selection::All).await, Ok(1));
     assert_eq!(queue.stats().await.unwrap().dead, Some(0));
     assert_eq!(recorder.subscription.drain(LONG).await.unconfirmed, 0);
 }

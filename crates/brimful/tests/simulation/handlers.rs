@@ -84,7 +84,7 @@ impl Crew {
             world.model.ledger().note(format_args!("incident {:?}: {incident}", incident.kind()));
             let (Some(id), mut seen) = (id, world.seen.lock()) else { return };
             match incident.kind() {
-                IncidentKind::Handler | IncidentKind::Unavailable | IncidentKind::Timeout | IncidentKind::Panic => {
+                IncidentKind::Handler | IncidentKind::Unavailable | IncidentKind::TimedOut | IncidentKind::Panic => {
                     seen[id].failures_reported += 1
                 }
                 IncidentKind::Payload | IncidentKind::Unrouted | IncidentKind::CrashLoop => seen[id].is_hopeless = true,

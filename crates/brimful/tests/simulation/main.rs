@@ -53,7 +53,7 @@ fn the_same_seed_gives_the_same_history() {
 #[test]
 fn the_seeds_reach_every_kind_of_trouble() {
     let history: Vec<String> = (0..60).flat_map(|seed| simulate(seed).0).collect();
-    let incidents = ["Handler", "Timeout", "Panic", "Payload", "Unrouted", "LeaseLost", "Broker"];
+    let incidents = ["Handler", "TimedOut", "Panic", "Payload", "Unrouted", "LeaseLost", "Broker"];
     let others =
         ["meets Hang", "meets ApplyThenFail", "meets Entries", "revoke", ": Lost", "Release", "pause", "cancel"];
     for sign in incidents.map(|kind| format!("incident {kind}")).into_iter().chain(others.map(String::from)) {

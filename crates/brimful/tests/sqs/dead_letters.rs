@@ -73,7 +73,7 @@ async fn other_queues_messages_in_a_shared_dead_letter_queue_are_left_alone() {
     let listed: Vec<_> = letters.iter().map(|letter| (&letter.body[..], &*letter.reason)).collect();
     assert_eq!(listed, [(&b"moved by SQS"[..], "moved by the queue's redrive policy"), (b"buried", "no")]);
     assert_eq!(ours.queue.redrive(Selection::ids([&letters[0].id])).await, Ok(1));
-    assert_eq!(ours.queue.delete_dead(Selection::All).await, Ok(1));
+    assert_eq!(ours.queue.delete_dead_letters(Selection::All).await, Ok(1));
     assert_eq!(attributes_of(&shared).await["ApproximateNumberOfMessages"], "16");
     assert_eq!(handle(ours.consumer(), 1).await[0].id(), letters[0].id);
 }

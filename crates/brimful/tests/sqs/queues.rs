@@ -84,3 +84,10 @@ async fn each_refusal_names_its_remedy() {
     assert_says(&error, &["cannot reach SQS", "AWS_ENDPOINT_URL"]);
     assert_says(&brimful::connect("sqs://orders").await.unwrap_err(), &["nothing follows"]);
 }
+
+#[tokio::test]
+async fn create_does_not_put_a_queue_of_our_own_in_place_of_another_account_s() {
+    let rig = Rig::standard().await;
+    let theirs = rig.broker.queue(format!("arn:aws:sqs:us-east-1:999999999999:{}", fresh_name(""))).with_create(true);
+    assert_says(&theirs.publish(Message::new("a")).await.unwrap_err(), &["not in account 999999999999"]);
+}

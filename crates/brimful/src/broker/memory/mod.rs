@@ -123,7 +123,7 @@ impl Inspector for Memory {
         Ok(redriven.unwrap_or(0))
     }
 
-    async fn delete_dead(&self, address: &Address, which: Selection) -> Result<u64> {
+    async fn delete_dead_letters(&self, address: &Address, which: Selection) -> Result<u64> {
         let deleted =
             self.topic(address).change(&address.group, |group| group.take_dead(&self.shape.ids, &which).len());
         Ok(deleted.unwrap_or(0) as u64)

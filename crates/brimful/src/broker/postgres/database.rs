@@ -116,7 +116,17 @@ impl Database {
 impl Dialer {
     async fn dial(&self, hear: impl Fn(Notification) + Send + 'static) -> Result<Connection> {
         let connect = async {
-            let (client, mut connection) = self.url.config.connect(self.tls.clone()).await?;
+            let (last, earlier) = self.url.configs.split_last().expect("a URL has a host");
+            let (client, mut connection) = 'first_to_answer: {
+                let share = TIMEOUT / self.url.configs.len() as u32;
+                for config in earlier {
+                    let limit = config.get_connect_timeout().map_or(share, |limit| share.min(*limit));
+                    if let Ok(Ok(connected)) = timeout(limit, config.connect(self.tls.clone())).await {
+                        break 'first_to_answer connected;
+                    }
+                }
+                last.connect(self.tls.clone()).await?
+            };
             let task = AbortOnDropHandle::new(tokio::spawn(async move {
                 while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
                     if let AsyncMessage::Notification(notification) = message {

@@ -44,6 +44,8 @@ fn of_connection(cause: &str) -> String {
         "does not offer TLS; turn `ssl` on there, or do without it with `sslmode=disable`".to_owned()
     } else if cause.contains("UnsupportedCertVersion") {
         "has an X.509 version 1 certificate; issue one of version 3, with a subjectAltName".to_owned()
+    } else if cause.contains("CaUsedAsEndEntity") {
+        "has a CA's certificate as its own; issue one with `basicConstraints=CA:FALSE`".to_owned()
     } else if cause.contains("certificate") {
         format!(
             "has a certificate that is not trusted ({cause}); name its CA with `sslrootcert=`, and use a host name that it lists"

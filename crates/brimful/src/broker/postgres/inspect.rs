@@ -120,7 +120,7 @@ impl Inspector for Postgres {
         count
     }
 
-    async fn delete_dead(&self, address: &Address, which: Selection) -> Result<u64> {
+    async fn delete_dead_letters(&self, address: &Address, which: Selection) -> Result<u64> {
         let sql = format!(
             "WITH gone AS (DELETE FROM brimful.dead WHERE {OF_GROUP} AND number = ANY ($3) RETURNING 1)
              SELECT count(*) FROM gone"

@@ -13,11 +13,13 @@ use crate::{Error, Result};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Well inside the time after which firewalls forget a quiet connection.
 const KEEPALIVE: Duration = Duration::from_secs(30);
-const OPTIONS: &str =
-    "sslmode, sslrootcert, pool_size, poll_ms, and libpq's options for the connection, such as application_name";
+const OPTIONS: &str = "sslmode, sslrootcert, pool_size, poll_ms, user, password, dbname, host, hostaddr, port, options, \
+    application_name, connect_timeout, tcp_user_timeout, keepalives, keepalives_idle, keepalives_interval, \
+    keepalives_retries, channel_binding and sslnegotiation";
 
 pub(super) struct Url {
-    pub config: Config,
+    /// One for each host, since the driver would wait for ever on one that accepts and then says nothing.
+    pub configs: Vec<Config>,
     pub trust: Trust,
     pub pool_size: usize,
     /// How often an idle consumer looks for what no notification told it of.
@@ -46,29 +48,19 @@ impl Url {
         }
         // The driver takes the first @ for the end of the login.
         let [login, others] = [login, &others.join("&")].map(|part| part.replace('@', "%40"));
-        let start = format!("postgres://{login}{}{place}", if login.is_empty() { "" } else { "@" });
-        let needs_host =
-            || wrong("needs a host, as in postgres://user:password@host:5432/database; percent-encode ? in a password");
-        start.parse::<Config>().map_err(|_| needs_host())?;
-        let mut config: Config = (format!("{start}?{others}").parse())
-            .map_err(|_| wrong(&format!("has an unknown option, or a wrong value for one; it takes {OPTIONS}")))?;
-        if config.get_hosts().is_empty() {
-            return Err(needs_host());
-        }
+        let (hosts, database) = place.split_at(place.find('/').unwrap_or(place.len()));
         let (mode, trust) = security(mode, roots)?;
-        config.ssl_mode(mode).target_session_attrs(TargetSessionAttrs::ReadWrite);
-        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
-        config.keepalives_idle(config.get_keepalives_idle().min(KEEPALIVE));
-        if config.get_application_name().is_none() {
-            config.application_name("brimful");
-        }
-        Ok(Self { config, trust, pool_size: pool_size as usize, poll: Duration::from_millis(poll_ms.into()) })
+        let start = |host| format!("postgres://{login}{}{host}{database}", if login.is_empty() { "" } else { "@" });
+        let configs = hosts.split(',').map(|host| config(&start(host), &others, mode)).collect::<Result<_>>()?;
+        Ok(Self { configs, trust, pool_size: pool_size as usize, poll: Duration::from_millis(poll_ms.into()) })
     }
 
     /// The hosts, as errors name them.
     pub fn place(&self) -> String {
-        let ports = self.config.get_ports().iter().chain([&5432]).cycle();
-        let hosts = self.config.get_hosts().iter().zip(ports).map(|(host, port)| match host {
+        let hosts = self.configs.iter().flat_map(|config| {
+            config.get_hosts().iter().zip(config.get_ports().iter().cycle().chain([&5432].into_iter().cycle()))
+        });
+        let hosts = hosts.map(|(host, port)| match host {
             Host::Tcp(host) if host.contains(':') => format!("[{host}]:{port}"),
             Host::Tcp(host) => format!("{host}:{port}"),
             #[cfg(unix)]
@@ -76,6 +68,31 @@ impl Url {
         });
         hosts.collect::<Vec<_>>().join(",")
     }
+}
+
+/// `start` is a URL up to its options.
+fn config(start: &str, options: &str, mode: SslMode) -> Result<Config> {
+    let needs_host =
+        || wrong("needs a host, as in postgres://user:password@host:5432/database; percent-encode ? in a password");
+    start.parse::<Config>().map_err(|_| needs_host())?;
+    let mut config: Config = (format!("{start}?{options}").parse())
+        .map_err(|_| wrong(&format!("has an unknown option, or a wrong value for one; it takes {OPTIONS}")))?;
+    let (hosts, ports) = (config.get_hosts(), config.get_ports().len());
+    if hosts.is_empty() {
+        return Err(needs_host());
+    }
+    if ports > 1 && ports != hosts.len() {
+        return Err(wrong("has ports that do not match its hosts; write each after its host, as in a:5432,b:5433"));
+    }
+    // As in libpq, a Unix socket is never encrypted.
+    let uses_tcp = hosts.iter().any(|host| matches!(host, Host::Tcp(_))) || !config.get_hostaddrs().is_empty();
+    config.ssl_mode(if uses_tcp { mode } else { SslMode::Disable }).target_session_attrs(TargetSessionAttrs::ReadWrite);
+    config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
+    config.keepalives_idle(config.get_keepalives_idle().min(KEEPALIVE));
+    if config.get_application_name().is_none() {
+        config.application_name("brimful");
+    }
+    Ok(config)
 }
 
 /// The modes mean what they do to libpq, but that naming an authority never leaves the connection open to a downgrade.
@@ -108,10 +125,11 @@ mod tests {
         let url = Url::parse("me:p/a@s%3Fs@a,[::1]:7/shop?sslrootcert=my%20ca.pem&pool_size=3&application_name=a@b");
         let url = url.unwrap();
         assert_eq!((url.place().as_str(), url.pool_size), ("a:5432,[::1]:7", 3));
-        assert_eq!((url.config.get_user(), url.config.get_password()), (Some("me"), Some(&b"p/a@s?s"[..])));
-        assert_eq!((url.config.get_dbname(), url.config.get_application_name()), (Some("shop"), Some("a@b")));
+        assert_eq!((url.configs[1].get_user(), url.configs[1].get_password()), (Some("me"), Some(&b"p/a@s?s"[..])));
+        assert_eq!((url.configs[1].get_dbname(), url.configs[1].get_application_name()), (Some("shop"), Some("a@b")));
         assert_eq!(url.trust, Trust::AuthorityAndName(Some("my ca.pem".to_owned())));
-        assert_eq!(Url::parse("/shop?host=/run/postgresql").unwrap().place(), "/run/postgresql");
+        let local = Url::parse("/shop?host=/run/postgresql&sslmode=require").unwrap();
+        assert_eq!((&*local.place(), local.configs[0].get_ssl_mode()), ("/run/postgresql", SslMode::Disable));
     }
 
     #[test]
@@ -125,6 +143,7 @@ mod tests {
             ("host?sslmode=verify-ca", "sslrootcert=FILE"),
             ("host?sslmode=prefer&sslrootcert=ca.pem", "too weak"),
             ("host?sslmode=require&sslrootcert=system", "too weak"),
+            ("host?port=7", "after its host"),
             ("host?pool_size=0", "1 to 1000"),
             ("host?poll_ms=hunter2", "`poll_ms`"),
         ] {

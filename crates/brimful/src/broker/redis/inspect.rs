@@ -119,7 +119,7 @@ impl Inspector for Redis {
         self.remove_dead(address, which, "redrive").await
     }
 
-    async fn delete_dead(&self, address: &Address, which: Selection) -> Result<u64> {
+    async fn delete_dead_letters(&self, address: &Address, which: Selection) -> Result<u64> {
         self.remove_dead(address, which, "delete").await
     }
 

@@ -164,7 +164,7 @@ impl Inspector for Sqlite {
         self.remove_dead(address, &which, Removal::Redrive).await
     }
 
-    async fn delete_dead(&self, address: &Address, which: Selection) -> Result<u64> {
+    async fn delete_dead_letters(&self, address: &Address, which: Selection) -> Result<u64> {
         self.remove_dead(address, &which, Removal::Delete).await
     }
 

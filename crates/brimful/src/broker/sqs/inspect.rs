@@ -55,7 +55,7 @@ impl Inspector for Sqs {
         self.remove_dead(address, which, true).await
     }
 
-    async fn delete_dead(&self, address: &Address, which: Selection) -> Result<u64> {
+    async fn delete_dead_letters(&self, address: &Address, which: Selection) -> Result<u64> {
         self.remove_dead(address, which, false).await
     }
 

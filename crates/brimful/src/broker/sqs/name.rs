@@ -26,6 +26,7 @@ impl QueueName {
                 ["sqs" | "sqs-fips", region, "amazonaws" | "api", ..]
                 | [region, "queue", "amazonaws", ..]
                 | [_, "sqs", region, "vpce", ..] => Some(region.to_owned()),
+                ["queue", "amazonaws", "com"] => Some("us-east-1".to_owned()),
                 _ => None,
             };
             let mut segments = path.rsplit('/').map(str::to_owned);
@@ -76,6 +77,7 @@ mod tests {
             ("arn:aws-cn:sqs:cn-north-1:123:q.fifo", Some("cn-north-1"), Some("123")),
             ("https://sqs.ap-northeast-2.amazonaws.com/123/q.fifo", Some("ap-northeast-2"), Some("123")),
             ("https://eu-west-1.queue.amazonaws.com/123/q.fifo", Some("eu-west-1"), Some("123")),
+            ("https://queue.amazonaws.com/123/q.fifo", Some("us-east-1"), Some("123")),
             ("https://vpce-1.sqs.us-east-2.vpce.amazonaws.com/123/q.fifo", Some("us-east-2"), Some("123")),
             ("http://127.0.0.1:4566/000/q.fifo", None, Some("000")),
         ] {

@@ -12,7 +12,7 @@ use super::clients::{Clients, Regional};
 use super::errors::Call;
 use super::name::{QueueName, is_fifo};
 use crate::limits::MAX_BODY_BYTES;
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The most that SQS allows, so that our own `attempts` decide.
 const MAX_RECEIVE_COUNT: u32 = 1000;
@@ -88,7 +88,15 @@ impl Remote {
         }
         match request.send().await {
             Ok(reply) => {
-                let read = || Self::read(regional.clone(), &name.name, reply.queue_url().unwrap_or_default().into());
+                let url = reply.queue_url().unwrap_or_default();
+                // The call takes no account, and makes the queue in the caller's own.
+                if let Some(account) = name.account.as_ref().filter(|account| !url.contains(&format!("/{account}/"))) {
+                    let problem = format!("SQS made {url}, which is not in account {account}");
+                    return Err(Error::settings(format!(
+                        "{problem}; delete it, and have that account create the queue"
+                    )));
+                }
+                let read = || Self::read(regional.clone(), &name.name, url.into());
                 match read().await {
                     Err(error) if error.kind() == ErrorKind::NotFound => {
                         tokio::time::sleep(TIME_TO_APPEAR).await;

@@ -263,7 +263,7 @@ impl State {
             }
         }
         for (id, count) in overdue {
-            let failure = Failure::of_kind(IncidentKind::Timeout, format!("the handler timed out after {timeout:?}"));
+            let failure = Failure::of_kind(IncidentKind::TimedOut, format!("the handler timed out after {timeout:?}"));
             self.answer(id, SmallVec::from_elem(Err(failure), count), now);
             self.cancel(id);
         }

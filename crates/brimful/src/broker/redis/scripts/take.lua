@@ -38,12 +38,18 @@ end
 
 local function reclaim_from(owner, idle)
   for _, pending in ipairs(call('XPENDING', queue, group, 'IDLE', idle, '-', '+', room, owner)) do
+    if bytes_left <= 0 then
+      return
+    end
     local id, attempt = pending[1], pending[4] + 1
     local entry = call('XRANGE', queue, id, id)[1]
     if entry then
       call('XCLAIM', queue, group, consumer, 0, id, 'RETRYCOUNT', attempt, 'JUSTID')
       reclaimed[#reclaimed + 1] = { id, attempt, entry[2] }
       room = room - 1
+      for _, part in ipairs(entry[2]) do
+        bytes_left = bytes_left - #part
+      end
     elseif tonumber(call('HGET', loans, 'consumer ' .. owner) or 0) <= now then
       lost = lost + call('XACK', queue, group, id)
     end
