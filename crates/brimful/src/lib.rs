@@ -76,7 +76,7 @@ pub mod __private {
     pub use crate::consumer::{check_consumer, label_consumer, recording_consumer, seed_consumer};
     pub use crate::engine::Snapshot;
     pub use crate::json_field::FieldPath;
-    pub use crate::limits::{MAX_BODY_BYTES, MAX_DURATION, MIN_LEASE, check_name};
+    pub use crate::limits::{MAX_BODY_BYTES, MAX_DURATION, MAX_HEADERS, MIN_LEASE, check_name};
     pub use crate::once::{has_shared_store, idempotent, keys_of, name_in_store};
     pub use crate::queue::claims_of;
     pub use crate::subscription::{retune, snapshot_of};

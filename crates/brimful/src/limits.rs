@@ -6,6 +6,8 @@ use crate::{Error, Result};
 
 /// The largest body that can be published.
 pub const MAX_BODY_BYTES: usize = 1024 * 1024;
+/// The most headers that a message may have.
+pub const MAX_HEADERS: usize = 64;
 /// Longer delays and timeouts would risk overflowing a clock.
 pub const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
 /// A shorter lease could not be renewed in time.
@@ -13,7 +15,6 @@ pub const MIN_LEASE: Duration = Duration::from_millis(100);
 
 pub(crate) const MAX_NAME_BYTES: usize = 256;
 pub(crate) const MAX_HEADER_VALUE_BYTES: usize = 8 * 1024;
-pub(crate) const MAX_HEADERS: usize = 64;
 pub(crate) const MAX_REASON_BYTES: usize = 4 * 1024;
 pub(crate) const MAX_DEAD_LETTERS_PER_PAGE: usize = 1000;
 

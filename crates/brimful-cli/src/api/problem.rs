@@ -4,6 +4,8 @@ use brimful::ErrorKind;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+const MAX_DETAIL_BYTES: usize = 8 * 1024;
+
 /// An error, as `application/problem+json`.
 #[derive(Clone, Debug)]
 pub(super) struct Problem {
@@ -20,9 +22,19 @@ pub(super) struct ProblemView<'a> {
     detail: &'a str,
 }
 
+/// A parser's error can quote any amount of the input. What it expected comes last, so the middle goes.
+pub(super) fn brief(mut text: String) -> String {
+    if text.len() > MAX_DETAIL_BYTES {
+        let [start, end] =
+            [MAX_DETAIL_BYTES / 2, text.len() - MAX_DETAIL_BYTES / 2].map(|at| text.floor_char_boundary(at));
+        text = format!("{}…{}", &text[..start], &text[end..]);
+    }
+    text
+}
+
 impl Problem {
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
-        Self { status, detail: detail.into() }
+        Self { status, detail: brief(detail.into()) }
     }
 
     pub fn malformed(detail: impl Into<String>) -> Self {

@@ -5,18 +5,19 @@ use axum::Json;
 use axum::http::{HeaderMap, Method, StatusCode};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
-use brimful::__private::{claims_of, idempotent};
+use brimful::__private::{MAX_HEADERS, claims_of, idempotent};
 use brimful::{ErrorKind, Message, Queue};
 use indexmap::IndexMap;
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
-use serde::de::{Error as _, SeqAccess, Visitor};
+use serde::de::{Error as _, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Problem;
 use super::openapi::{Api, Operation, schema_of};
+use super::problem::brief;
 use super::request::{JsonBody, MessageBody, Named, idempotency_key};
 
 const MAX_BATCH: usize = 10_000;
@@ -156,7 +157,8 @@ struct Entry<'a> {
     r#type: Option<String>,
     key: Option<String>,
     delay: Option<String>,
-    headers: Option<IndexMap<String, String>>,
+    #[schemars(with = "Option<IndexMap<String, String>>")]
+    headers: Option<Headers>,
     #[serde(borrow, default, deserialize_with = "even_if_null")]
     body: Option<&'a RawValue>,
     body_base64: Option<String>,
@@ -167,11 +169,10 @@ fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'d
 }
 
 fn message_of(entry: &RawValue, queue: &Queue, headers: &HeaderMap) -> Result<Message, String> {
-    // Its headers could otherwise take many times their size once parsed.
     if entry.get().len() > MAX_ENTRY_BYTES {
         return Err("the entry is over the limit of 1 MiB for a body, or of 64 headers of 8 KiB".to_owned());
     }
-    let entry: Entry<'_> = serde_json::from_str(entry.get()).map_err(|error| error.to_string())?;
+    let entry: Entry<'_> = serde_json::from_str(entry.get()).map_err(|error| brief(error.to_string()))?;
     let body = match (entry.body, entry.body_base64) {
         (Some(json), None) => json.get().as_bytes().to_vec(),
         (None, Some(encoded)) => {
@@ -183,7 +184,38 @@ fn message_of(entry: &RawValue, queue: &Queue, headers: &HeaderMap) -> Result<Me
         .with_type(entry.r#type.unwrap_or_default())
         .with_key(entry.key.unwrap_or_default())
         .with_delay(entry.delay.as_deref().map_or(Ok(Duration::ZERO), delay)?);
-    Ok(entry.headers.into_iter().flatten().fold(message, |message, (name, value)| message.with_header(name, value)))
+    Ok(entry
+        .headers
+        .into_iter()
+        .flat_map(|it| it.0)
+        .fold(message, |message, (name, value)| message.with_header(name, value)))
+}
+
+/// Counting stops at the limit, since many small ones would take many times their size once parsed.
+struct Headers(Vec<(String, String)>);
+
+impl<'de> Deserialize<'de> for Headers {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Headers {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of strings")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some(header) = entries.next_entry()? {
+            if self.0.len() == MAX_HEADERS {
+                return Err(A::Error::custom(format_args!("the headers are over the limit of {MAX_HEADERS}")));
+            }
+            self.0.push(header);
+        }
+        Ok(self)
+    }
 }
 
 /// The items of a batch, unparsed so that each can fail alone. Counting stops at the limit.

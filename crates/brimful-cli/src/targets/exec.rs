@@ -43,6 +43,8 @@ pub(super) async fn call(route: &ExecRoute, call: Call<'_>) -> Result<Vec<u8>, F
     let status = converse(&mut group.0, &call.body, answer, &mut last_words).await?;
     match status.code() {
         Some(0) => call.subject.whole(reply),
+        // Its output was cut off, which is most likely what ended it.
+        _ if reply.len() > MAX_REPLY_BYTES => call.subject.whole(reply),
         Some(NEVER_RETRY) => Err(Failure::permanent(reason(format!("exit status {NEVER_RETRY}"), &last_words))),
         Some(UNAVAILABLE) => Err(Failure::unavailable(reason(format!("exit status {UNAVAILABLE}"), &last_words))),
         Some(code) => Err(Failure::retry(reason(format!("exit status {code}"), &last_words))),
@@ -108,9 +110,10 @@ async fn converse(
         }
     };
     let [mut printed, mut complained] = <[HandlerOutput; 2]>::default();
+    let most = if reply.is_some() { MAX_REPLY_BYTES as u64 + 1 } else { u64::MAX };
+    let stdout = stdout.map(|pipe| pipe.take(most));
     let keep_reply = |chunk: &[u8]| match &mut reply {
-        Some(reply) if reply.len() <= MAX_REPLY_BYTES => reply.extend_from_slice(chunk),
-        Some(_) => {}
+        Some(reply) => reply.extend_from_slice(chunk),
         None => printed.add(chunk),
     };
     let pass_on = |chunk: &[u8]| {

@@ -79,7 +79,7 @@ async fn a_creator_s_failure_is_a_502_for_its_own_caller_and_frees_the_key() {
         ("kill -9 $$", "SIGKILL"),
         ("echo $$ >pid; exec sleep 300", "`timeout`"),
         ("head -c 1048577 /dev/zero", "1 MiB"),
-        ("head -c 9000000 /dev/zero", "1 MiB"),
+        ("cat /dev/zero", "1 MiB"),
     ] {
         Reply::to(server.post(ROOM, script)).await.is_problem(502, saying);
     }

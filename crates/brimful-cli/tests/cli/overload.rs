@@ -76,3 +76,22 @@ async fn a_client_that_sends_all_before_it_reads_sees_its_refusal_and_that_the_c
         assert_eq!(reply.contains("connection: close"), closes, "{reply}");
     }
 }
+
+#[tokio::test]
+async fn an_entry_is_refused_at_its_first_header_too_many_and_a_refusal_stays_short() {
+    let project = Project::with_queue("");
+    let server = project.serve().await;
+    let with = |count: usize| {
+        let headers: serde_json::Map<_, _> = (0..count).map(|n| (n.to_string(), "".into())).collect();
+        serde_json::json!({ "body": 1, "headers": headers })
+    };
+    let long = serde_json::json!({ "한".repeat(100_000): 1 });
+    let batch = serde_json::json!([with(64), with(65), long]).to_string();
+    let reply = Reply::to(server.post("/v1/queues/q/batch", batch)).await;
+    let results = &reply.json(207)["results"];
+    assert!(results[0]["id"].is_string() && results[1]["error"].to_string().contains("over the limit of 64"));
+    assert!(results[2]["error"].to_string().contains("expected one of") && reply.text.len() < 10_000);
+    let reply = Reply::to(server.post("/v1/queues/q/dead/redrive", long.to_string())).await;
+    reply.is_problem(422, "unknown field");
+    assert!(reply.text.len() < 10_000);
+}
