@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
+
+use compact_str::CompactString;
 
 use crate::json_field::FieldPath;
+use crate::message::find_header;
 
 /// A queue, as one group sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +21,8 @@ pub struct Address {
     pub type_header: Arc<str>,
     /// The field of a JSON body that gives the type when nothing else does.
     pub type_field: FieldPath,
+    /// With [`tracking`](crate::Capabilities::tracking): how long a done or cancelled message is kept. It may be zero.
+    pub keep_finished: Duration,
     /// What only this broker understands.
     pub options: Options,
 }
@@ -29,8 +35,15 @@ impl Address {
             group: "brimful".into(),
             type_header: "type".into(),
             type_field: FieldPath::new("type"),
+            keep_finished: Duration::ZERO,
             options: Options::default(),
         }
+    }
+
+    /// The type of a message that has none of its own: a header's value, or else a field of the body.
+    pub fn read_type(&self, headers: &[(String, String)], body: &[u8]) -> Option<CompactString> {
+        let from_header = find_header(headers, &self.type_header).filter(|value| !value.is_empty());
+        from_header.map(Into::into).or_else(|| self.type_field.find(body))
     }
 }
 

@@ -6,16 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 
 use crate::address::Address;
 use crate::capabilities::Capabilities;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::inspect::{DeadLetterPage, Member, Selection, Stats};
 use crate::message::Outgoing;
+use crate::schedules::ScheduleStore;
 use crate::scheduling::KeyTurns;
 use crate::source::Source;
 use crate::store::Store;
 use crate::tables::Tables;
+use crate::tracking::Tracker;
 
 /// A connected broker. Its `Debug` form may be logged, so it must hold no secret.
 #[async_trait]
@@ -33,6 +36,16 @@ pub trait Backend: Publisher + Inspector + Debug + Any {
 
     /// `None` if this broker cannot be a store.
     fn store(self: Arc<Self>) -> Option<Arc<dyn Store>> {
+        None
+    }
+
+    /// `None` unless this broker has [`tracking`](Capabilities::tracking).
+    fn tracker(self: Arc<Self>) -> Option<Arc<dyn Tracker>> {
+        None
+    }
+
+    /// `None` if this broker cannot keep schedules. Those of its queues are then kept in their store.
+    fn schedule_store(self: Arc<Self>) -> Option<Arc<dyn ScheduleStore>> {
         None
     }
 
@@ -70,9 +83,22 @@ pub trait Inspector: Send + Sync {
         Ok(DeadLetterPage::default())
     }
 
+    /// The same as [`dead_letters`](Self::dead_letters), with the same cursors, for a caller that reads neither bodies nor
+    /// headers. A broker that can leave those out should.
+    async fn dead_reasons(&self, address: &Address, limit: usize, after: Option<&str>) -> Result<DeadLetterPage> {
+        self.dead_letters(address, limit, after).await
+    }
+
     /// Queues dead letters again under their ids, with their attempts reset. Gives how many there were.
     async fn redrive(&self, _address: &Address, _which: Selection) -> Result<u64> {
         Ok(0)
+    }
+
+    /// Redrives one dead letter with `body` in place of its own, for this group alone. Gives `false` if there is none.
+    async fn redrive_with_body(&self, address: &Address, _id: &str, _body: Bytes) -> Result<bool> {
+        let remedy = "publish the corrected message, and delete the dead letter";
+        let problem = format!("the broker of queue {:?} cannot change a dead letter's body; {remedy}", address.queue);
+        Err(Error::new(ErrorKind::Unsupported, problem))
     }
 
     /// Deletes dead letters, and gives how many there were.

@@ -26,6 +26,11 @@ pub struct Capabilities {
     /// Its sources have [`scheduling`](SourceCapabilities::scheduling), so messages may have a priority and keys may
     /// take turns.
     pub scheduling: bool,
+    /// It can find a message, act on it and keep its result, as [`tracking`](crate::tracking) describes. Its sources
+    /// then take [marks](crate::Source::mark), and report [cancellations](crate::Source::cancelled).
+    pub tracking: bool,
+    /// A listing of dead letters is one sample, and cannot be paged through.
+    pub samples_dead_letters: bool,
     /// A group can [start after an id](crate::Start::After).
     pub starts_after_id: bool,
     /// Depths are up to date, and tell a retry that waits from a message in flight.
@@ -47,6 +52,8 @@ impl Capabilities {
             key_order: false,
             always_ordered: false,
             scheduling: false,
+            tracking: false,
+            samples_dead_letters: false,
             starts_after_id: false,
             exact_depths: false,
             lists_queues: false,

@@ -49,6 +49,8 @@ pub enum ErrorKind {
     ClaimLost,
     /// It goes against what happened before, as when an idempotency key was used for another message.
     Conflict,
+    /// The broker cannot do what was asked, as SQS cannot look a message up.
+    Unsupported,
 }
 
 impl Error {

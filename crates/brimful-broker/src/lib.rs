@@ -9,6 +9,8 @@
 //! | [`Publisher`] | Publishing |
 //! | [`Inspector`] | Depths, dead letters and groups |
 //! | [`store::Store`], optional | `once`, idempotency keys, pauses and limits over all servers |
+//! | [`tracking::Tracker`], optional | Finding a message and acting on it, results, and unique keys |
+//! | [`schedules::ScheduleStore`], optional | Publishing each tick of a schedule once |
 //! | [`tables::Tables`], optional | Keeping push notifications, in a SQL database |
 //!
 //! Hand it to `brimful::Broker::from_backend`, and test it with `brimful-conformance`. [`shared`] has code that most
@@ -26,13 +28,16 @@ mod inspect;
 mod json_field;
 pub mod limits;
 mod message;
+mod message_info;
 pub mod permits;
 mod reason;
+pub mod schedules;
 pub mod scheduling;
 pub mod shared;
 mod source;
 pub mod store;
 pub mod tables;
+pub mod tracking;
 
 #[doc(no_inline)]
 pub use async_trait::async_trait;
@@ -46,6 +51,7 @@ pub use self::error::{Error, ErrorKind, Result};
 pub use self::inspect::{DeadLetter, DeadLetterPage, Member, Selection, Stats};
 pub use self::json_field::{FieldPath, without_byte_order_mark};
 pub use self::message::{Content, Delivery, Outgoing, Receipt};
+pub use self::message_info::{MessageInfo, MessageState, WaitsFor};
 pub use self::reason::{BoxError, Reason};
 pub use self::scheduling::{Held, HeldBy, KeyTurns, Priority};
 pub use self::source::{Outcome, ReceiveRequest, Source, Verdict};

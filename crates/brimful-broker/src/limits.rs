@@ -14,6 +14,10 @@ pub const MAX_HEADER_VALUE_BYTES: usize = 8 * 1024;
 pub const MAX_NAME_BYTES: usize = 256;
 /// The longest reason that a dead letter keeps.
 pub const MAX_REASON_BYTES: usize = 4 * 1024;
+/// The most of a handler's result that is kept.
+pub const MAX_RESULT_BYTES: usize = 256 * 1024;
+/// The longest report of progress, as JSON.
+pub const MAX_PROGRESS_BYTES: usize = 4 * 1024;
 /// The longest delay or timeout: ten years. A longer one would risk overflowing a clock.
 pub const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
 /// The shortest lease. A shorter one could not be renewed in time.

@@ -10,6 +10,7 @@ use compact_str::CompactString;
 use crate::inspect::DeadLetter;
 use crate::reason::Reason;
 use crate::scheduling::Priority;
+use crate::tracking::UNIQUE_HEADER;
 
 /// The parts of a message that a publisher chooses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,9 +28,7 @@ pub struct Content {
 impl Content {
     /// One header's value. HTTP does not keep letter case, so case matters only where it tells two headers apart.
     pub fn header(&self, name: &str) -> Option<&str> {
-        let exact = self.headers.iter().find(|(candidate, _)| candidate == name);
-        let header = exact.or_else(|| self.headers.iter().find(|(candidate, _)| candidate.eq_ignore_ascii_case(name)));
-        header.map(|(_, value)| value.as_str())
+        find_header(&self.headers, name)
     }
 
     /// The priority that its [header](Priority::HEADER) names. The name and the value are in lower case.
@@ -40,6 +39,12 @@ impl Content {
             Some("low") => Priority::Low,
             _ => Priority::Normal,
         }
+    }
+
+    /// The unique key that its [header](UNIQUE_HEADER) names. The header's name is in lower case.
+    #[inline]
+    pub fn unique_key(&self) -> Option<&str> {
+        self.headers.iter().find(|(name, _)| name == UNIQUE_HEADER).map(|(_, value)| value.as_str())
     }
 
     /// The bytes of the body and the headers.
@@ -54,6 +59,12 @@ impl Content {
         let (message_type, key) = (message_type.map(Into::into), key.map(Into::into));
         DeadLetter { id, message_type, key, headers, body, reason, attempts, died_at: Some(died_at) }
     }
+}
+
+pub(crate) fn find_header<'a>(headers: &'a [(String, String)], name: &str) -> Option<&'a str> {
+    let exact = headers.iter().find(|(candidate, _)| candidate == name);
+    let header = exact.or_else(|| headers.iter().find(|(candidate, _)| candidate.eq_ignore_ascii_case(name)));
+    header.map(|(_, value)| value.as_str())
 }
 
 /// A message to publish, already checked against the common [limits](crate::limits).

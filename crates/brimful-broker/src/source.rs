@@ -12,10 +12,11 @@ use crate::limits::BYTES_PER_CALL;
 use crate::message::Delivery;
 use crate::reason::Reason;
 use crate::scheduling::{HeldBy, Priority};
+use crate::tracking::{Mark, Output};
 
 /// One consumer's supply of messages. Each is delivered under a lease, and is delivered again if the lease ends first.
 ///
-/// The engine has at most one call in flight for any delivery, and puts a timeout on every call. A reply holds one
+/// The engine has at most one extension or verdict in flight for any delivery, and puts a timeout on every call. A reply holds one
 /// outcome for each input, in the same order.
 #[async_trait]
 pub trait Source: Send + Sync {
@@ -38,6 +39,18 @@ pub trait Source: Send + Sync {
     /// sorts a bounded number, so the engine keeps receiving until this is `false`, even with no room for messages.
     fn is_sorting(&self) -> bool {
         false
+    }
+
+    /// With [`tracking`](crate::Capabilities::tracking): applies each mark, in order. It may run beside an extension or a
+    /// verdict of the same delivery. The outcome is `Lost` if the receipt is stale or the message is cancelled.
+    async fn mark(&self, marks: &[(&Delivery, &Mark)]) -> Vec<Outcome> {
+        vec![Outcome::Applied; marks.len()]
+    }
+
+    /// With `tracking`: the ids of this consumer's leased messages that are cancelled. It may give others' too. The engine
+    /// asks twice a second while it holds any message, so an empty answer must cost little.
+    async fn cancelled(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     /// Tidies up after a drain, if there is time left. Nothing may depend on this call.
@@ -91,10 +104,16 @@ impl ReceiveRequest {
 pub enum Verdict {
     /// It was handled. Never deliver it to this group again.
     Ack,
+    /// It was handled, and is to be kept as done. Only a source whose address has a
+    /// [`keep_finished`](crate::Address::keep_finished) gets it, in place of every `Ack`. One settle may carry results of many
+    /// times [`BYTES_PER_CALL`] in all.
+    Done(Arc<Output>),
     /// It failed. Deliver it again later.
     Retry {
         /// How long it waits.
         after: Duration,
+        /// Why it failed.
+        reason: Option<Reason>,
     },
     /// It was not handled. Deliver it again now, and do not count this attempt if the broker can avoid it.
     Release,
@@ -102,6 +121,8 @@ pub enum Verdict {
     Defer {
         /// How long it waits.
         after: Duration,
+        /// Why, if its own run or its own type was the cause.
+        reason: Option<Reason>,
     },
     /// Its route may not run now. This is a release into a subqueue with this label, where it keeps its place in the order
     /// of publishing. Only a source with [`scheduling`](SourceCapabilities::scheduling) gets it.
@@ -130,18 +151,36 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// A [`Retry`](Self::Retry) without a reason.
+    pub const fn retry(after: Duration) -> Self {
+        Self::Retry { after, reason: None }
+    }
+
+    /// A [`Defer`](Self::Defer) without a reason.
+    pub const fn defer(after: Duration) -> Self {
+        Self::Defer { after, reason: None }
+    }
+
     /// How long the message waits before its next delivery. `None` if it is not delivered again.
     pub fn redeliver_after(&self) -> Option<Duration> {
         match self {
-            Self::Retry { after } | Self::Defer { after } | Self::HoldKey { after, .. } => Some(*after),
+            Self::Retry { after, .. } | Self::Defer { after, .. } | Self::HoldKey { after, .. } => Some(*after),
             Self::Release | Self::SetAside { .. } => Some(Duration::ZERO),
-            Self::Ack | Self::Dead { .. } => None,
+            Self::Ack | Self::Done(_) | Self::Dead { .. } => None,
         }
     }
 
     /// Whether the delivery counts as one of the message's attempts.
     pub fn counts_attempt(&self) -> bool {
-        matches!(self, Self::Ack | Self::Retry { .. } | Self::Dead { .. })
+        matches!(self, Self::Ack | Self::Done(_) | Self::Retry { .. } | Self::Dead { .. })
+    }
+
+    /// What is to become the message's [last error](crate::MessageInfo::last_error) while it waits.
+    pub fn last_error(&self) -> Option<&Reason> {
+        match self {
+            Self::Retry { reason, .. } | Self::Defer { reason, .. } => reason.as_ref(),
+            _ => None,
+        }
     }
 }
 

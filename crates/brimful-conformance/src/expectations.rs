@@ -22,8 +22,6 @@ pub struct Expectations {
     pub refuses_stale_acks: bool,
     /// A release does not count as an attempt. If not, every release must count.
     pub release_is_not_an_attempt: bool,
-    /// Dead letters can be read page by page. If not, a listing is one sample.
-    pub pages_dead_letters: bool,
     /// A removed group's depths are zero. If not, as in a log, every stored message waits for the group's return.
     pub removing_a_group_drops_its_backlog: bool,
 }
@@ -39,7 +37,6 @@ impl Default for Expectations {
             unique_receipts: true,
             refuses_stale_acks: true,
             release_is_not_an_attempt: true,
-            pages_dead_letters: true,
             removing_a_group_drops_its_backlog: true,
         }
     }

@@ -27,6 +27,7 @@ mod expectations;
 mod fixture;
 mod source;
 mod suite;
+mod tracked;
 
 pub use self::expectations::Expectations;
 pub use self::fixture::Fixture;

@@ -49,6 +49,8 @@ macro_rules! suite {
                 redrive_keeps_the_id_and_resets_attempts,
                 delete_removes_only_the_selected_dead_letters,
                 each_group_has_its_own_dead_letters,
+                a_corrected_body_is_redriven_under_its_id_to_its_group_alone,
+                reasons_are_paged_as_dead_letters_are,
             ]
             groups: [
                 every_group_gets_every_message,
@@ -148,6 +150,51 @@ macro_rules! suite {
                 an_ordered_member_is_refused_or_gives_the_group_order,
                 order_ends_with_the_last_member_that_asks_for_it,
                 order_covers_what_waited_before_it_was_asked_for,
+            ]
+            looking: [
+                tracking_is_declared_or_refused,
+                a_message_is_shown_whole_before_any_group_exists,
+                each_state_is_shown_by_id_by_state_and_by_key,
+                a_key_s_hold_and_window_are_shown,
+                a_message_is_found_wherever_it_has_moved,
+                pages_cover_a_backlog_once_and_take_nothing,
+                a_sorted_backlog_is_listed_and_found,
+                a_listing_ends_though_a_publisher_outruns_it,
+                a_prefetched_message_is_ready_until_it_starts,
+                an_expired_lease_is_shown_as_ready,
+            ]
+            acting: [
+                a_cancelled_message_is_never_delivered_wherever_it_waited,
+                a_cancelled_message_that_is_not_kept_is_gone,
+                cancelling_frees_the_key_and_keeps_its_order,
+                cancelling_leaves_turns_and_windows_sound,
+                a_leased_message_that_is_cancelled_holds_its_key_until_any_verdict,
+                a_cancellation_is_final_though_its_consumer_crashes,
+                an_acknowledged_cancelled_message_leaves_nothing,
+                a_finished_message_cannot_be_acted_on,
+                run_now_ends_a_delay_or_a_backoff,
+                run_now_keeps_the_order_of_a_key,
+                a_purge_deletes_all_that_waits_in_its_group,
+                a_purge_by_type_or_key_leaves_the_rest_in_order,
+                a_purge_before_the_first_group_holds_for_it,
+            ]
+            results: [
+                a_done_message_keeps_its_result_and_its_notes,
+                a_done_message_frees_its_key_and_belongs_to_its_group,
+                what_has_expired_is_absent_and_is_removed,
+                many_large_results_are_kept_from_one_settle,
+                only_a_running_message_takes_progress,
+            ]
+            unique: [
+                a_waiting_message_absorbs_others_with_its_unique_key,
+                a_message_absorbs_until_its_run_starts,
+                a_message_that_is_gone_absorbs_nothing,
+                a_message_absorbs_only_while_it_waits_in_every_group,
+                publishers_that_race_store_each_unique_key_once,
+            ]
+            schedules: [
+                a_schedule_advances_only_from_the_expected_record,
+                servers_that_race_publish_each_tick_once,
             ]
             consuming: [
                 a_consumer_acknowledges_retries_and_dead_letters,

@@ -48,6 +48,7 @@ mod route_policy;
 mod subscription;
 mod subscription_set;
 mod trace;
+mod tracking;
 mod unrouted;
 
 /// The contract that brokers implement, and the limits that hold on all of them.
@@ -55,7 +56,8 @@ mod unrouted;
 pub use brimful_broker as broker;
 #[doc(inline)]
 pub use brimful_broker::{
-    DeadLetter, DeadLetterPage, Error, ErrorKind, Held, HeldBy, Member, Priority, Result, Selection, Start, Stats,
+    DeadLetter, DeadLetterPage, Error, ErrorKind, Held, HeldBy, Member, MessageInfo, MessageState, Priority, Result,
+    Selection, Start, Stats, WaitsFor, tracking::Published,
 };
 #[cfg(feature = "postgres")]
 #[doc(inline)]
@@ -90,6 +92,7 @@ pub use self::subscription::Subscription;
 pub use self::subscription_set::SubscriptionSet;
 #[cfg(feature = "opentelemetry")]
 pub use self::trace::propagation::trace_headers;
+pub use self::tracking::list::{MessageFilter, MessagePage};
 
 /// Runs the manual's programs as tests.
 #[cfg(doctest)]

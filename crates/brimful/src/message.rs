@@ -1,12 +1,13 @@
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use brimful_broker::limits::{MAX_BODY_BYTES, MAX_DURATION, MAX_HEADER_VALUE_BYTES, MAX_HEADERS, MAX_NAME_BYTES};
+use brimful_broker::tracking::UNIQUE_HEADER;
 use brimful_broker::{Content, Error, ErrorKind, Outgoing, Priority, Result};
 use bytes::Bytes;
 use compact_str::CompactString;
 use serde::Serialize;
 
-/// A message to publish: a body, and optionally a type, a key, headers, a delay and a priority.
+/// A message to publish: a body, and optionally a type, a key, headers, a delay, a priority and a unique key.
 ///
 /// A body may take 1 MiB; a type, a key or a header's name 256 bytes; a header's value 8 KiB. There may be 64 headers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +15,8 @@ use serde::Serialize;
 pub struct Message {
     pub(crate) content: Content,
     pub(crate) delay: Duration,
+    /// If set, it stands in for `delay`.
+    at: Option<SystemTime>,
     pub(crate) priority: Priority,
 }
 
@@ -23,6 +26,7 @@ impl Message {
         Self {
             content: Content { body: body.into(), ..Content::default() },
             delay: Duration::ZERO,
+            at: None,
             priority: Priority::Normal,
         }
     }
@@ -61,8 +65,29 @@ impl Message {
 
     /// Keeps the message from consumers until `delay` has passed.
     pub fn with_delay(mut self, delay: Duration) -> Self {
-        self.delay = delay;
+        (self.delay, self.at) = (delay, None);
         self
+    }
+
+    /// Keeps the message from consumers until this time, by the publisher's clock, in place of any delay. A time that has
+    /// passed means now.
+    pub fn with_time(mut self, at: SystemTime) -> Self {
+        (self.delay, self.at) = (Duration::ZERO, Some(at));
+        self
+    }
+
+    /// While a message with this unique key waits in the queue, it absorbs this one, which is then not stored. One whose run
+    /// has started absorbs nothing, so a handler always runs after the last publish. With a delay, this is a debounce.
+    ///
+    /// It needs a broker with [tracking](crate::broker::Capabilities::tracking). The key may take 256 bytes, and travels
+    /// in the header `brimful-unique`. An empty key is no key.
+    pub fn with_unique_key(mut self, key: impl AsRef<str>) -> Self {
+        self.content.headers.retain(|(name, _)| name != UNIQUE_HEADER);
+        if key.as_ref().is_empty() { self } else { self.with_header(UNIQUE_HEADER, key.as_ref()) }
+    }
+
+    fn delay_from_now(&self) -> Duration {
+        self.at.map_or(self.delay, |at| at.duration_since(SystemTime::now()).unwrap_or_default())
     }
 
     /// Sets the priority. A broker without [scheduling](crate::broker::Capabilities::scheduling) refuses any but
@@ -87,6 +112,7 @@ impl Message {
         }
         check_length("the type", message_type.as_deref().unwrap_or_default(), MAX_NAME_BYTES)?;
         check_length("the key", key.as_deref().unwrap_or_default(), MAX_NAME_BYTES)?;
+        check_length("the unique key", self.content.unique_key().unwrap_or_default(), MAX_NAME_BYTES)?;
         if headers.len() > MAX_HEADERS {
             return Err(invalid(format!("there are {} headers, and the limit is {MAX_HEADERS}", headers.len())));
         }
@@ -97,14 +123,15 @@ impl Message {
             check_length("a header's name", name, MAX_NAME_BYTES)?;
             check_length(format_args!("the value of header {name:?}"), value, MAX_HEADER_VALUE_BYTES)?;
         }
-        if self.delay > MAX_DURATION {
+        if self.delay_from_now() > MAX_DURATION {
             return Err(invalid("the delay is over the limit of 3,650 days".to_owned()));
         }
         Ok(())
     }
 
     pub(crate) fn into_outgoing(self) -> Outgoing {
-        Outgoing::new(self.content, self.delay)
+        let delay = self.delay_from_now();
+        Outgoing::new(self.content, delay)
     }
 }
 
@@ -130,10 +157,11 @@ mod tests {
     #[test]
     fn each_limit_admits_its_own_size_and_refuses_one_more() {
         type Build = fn(usize) -> Message;
-        let cases: [(usize, &str, Build); 7] = [
+        let cases: [(usize, &str, Build); 8] = [
             (1 << 20, "1 MiB", |n| Message::new(vec![0; n])),
             (256, "the type", |n| Message::new("").with_type("t".repeat(n))),
             (256, "the key", |n| Message::new("").with_key("k".repeat(n))),
+            (256, "the unique key", |n| Message::new("").with_unique_key("u".repeat(n))),
             (256, "header's name", |n| Message::new("").with_header("h".repeat(n), "")),
             (8192, "value of header", |n| Message::new("").with_header("h", "v".repeat(n))),
             (64, "65 headers", |n| (0..n).fold(Message::new(""), |m, i| m.with_header(i.to_string(), ""))),

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use brimful_broker::tracking::Published;
 use brimful_broker::{Address, Backend, Outgoing, Result};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -17,7 +18,7 @@ pub(crate) struct PublishBatcher {
     batches: Mutex<Vec<(Address, Vec<Pending>)>>,
 }
 
-type Pending = (Outgoing, oneshot::Sender<Result<String>>);
+type Pending = (Outgoing, oneshot::Sender<Result<Published>>);
 
 impl PublishBatcher {
     /// `None` if the broker's answer never came back.
@@ -26,10 +27,10 @@ impl PublishBatcher {
         backend: &Arc<dyn Backend>,
         address: &Address,
         message: Outgoing,
-    ) -> Option<Result<String>> {
+    ) -> Option<Result<Published>> {
         // A broker inside the process has no round trip to share.
         if !backend.capabilities().durable {
-            return backend.publish(address, vec![message]).await.pop();
+            return send(backend, address, vec![message]).await.pop();
         }
         let (reply, replied) = oneshot::channel();
         if self.add(address, (message, reply)) {
@@ -56,6 +57,20 @@ impl PublishBatcher {
     }
 }
 
+/// One call to the broker. It takes the slower way only if a message has a unique key.
+pub(crate) async fn send(
+    backend: &Arc<dyn Backend>,
+    address: &Address,
+    messages: Vec<Outgoing>,
+) -> Vec<Result<Published>> {
+    if messages.iter().any(|message| message.content.unique_key().is_some())
+        && let Some(tracker) = backend.clone().tracker()
+    {
+        return tracker.publish_unique(address, messages).await;
+    }
+    backend.publish(address, messages).await.into_iter().map(|id| id.map(Published::stored)).collect()
+}
+
 /// The task that sends one address's batches, one after another.
 struct Flusher {
     batcher: Arc<PublishBatcher>,
@@ -68,7 +83,7 @@ impl Flusher {
         while let Some(batch) = self.take_batch() {
             let (messages, replies): (Vec<_>, Vec<_>) =
                 batch.into_iter().filter(|(_, reply)| !reply.is_closed()).unzip();
-            let results = backend.publish(&self.address, messages).await;
+            let results = send(&backend, &self.address, messages).await;
             let answered = replies.len();
             replies.into_iter().zip(results).for_each(|(reply, result)| drop(reply.send(result)));
             self.yield_to_callers(answered).await;

@@ -1,18 +1,21 @@
 use std::sync::Arc;
 
 use brimful_broker::limits::check_name;
+use brimful_broker::tracking::Published;
 use brimful_broker::{
     Address, Backend, Capabilities, DeadLetterPage, Error, ErrorKind, FieldPath, Member, Priority, Result, Selection,
     Stats,
 };
+use bytes::Bytes;
 use tracing::Instrument;
 
 use crate::brokers::Broker;
 use crate::consumer::Consumer;
 use crate::message::Message;
 use crate::once::store_handle::StoreHandle;
-use crate::publish_batcher::PublishBatcher;
+use crate::publish_batcher::{self, PublishBatcher};
 use crate::trace;
+use crate::tracking::TRACKING_BROKERS;
 
 const MAX_DEAD_LETTERS_PER_PAGE: usize = 1000;
 
@@ -116,6 +119,11 @@ impl Queue {
     ///
     /// If the future is dropped, the message may be published all the same.
     pub async fn publish(&self, message: Message) -> Result<String> {
+        self.publish_detailed(message).await.map(|published| published.id)
+    }
+
+    /// The same as [`publish`](Self::publish), and tells whether a waiting message [absorbed](Message::with_unique_key) it.
+    pub async fn publish_detailed(&self, message: Message) -> Result<Published> {
         self.check_for_publishing()?;
         self.check_message(&message)?;
         let mut outgoing = message.into_outgoing();
@@ -126,6 +134,11 @@ impl Queue {
 
     /// Publishes messages in order, and gives each one's id or error. One that is refused does not stop the others.
     pub async fn publish_all(&self, messages: impl IntoIterator<Item = Message>) -> Vec<Result<String>> {
+        self.publish_all_detailed(messages).await.into_iter().map(|published| Ok(published?.id)).collect()
+    }
+
+    /// The same as [`publish_all`](Self::publish_all), and tells of each whether a waiting message absorbed it.
+    pub async fn publish_all_detailed(&self, messages: impl IntoIterator<Item = Message>) -> Vec<Result<Published>> {
         let mut accepted = Vec::new();
         let mut results = Vec::new();
         let is_valid = self.check_for_publishing();
@@ -134,11 +147,12 @@ impl Queue {
             if checked.is_ok() {
                 accepted.push(message.into_outgoing());
             }
-            results.push(checked.map(|()| String::new()));
+            results.push(checked.map(|()| Published::stored(String::new())));
         }
         if !accepted.is_empty() {
             let span = trace::sending(self, &mut accepted);
-            let mut ids = self.backend.publish(&self.address, accepted).instrument(span).await.into_iter();
+            let mut ids =
+                publish_batcher::send(&self.backend, &self.address, accepted).instrument(span).await.into_iter();
             for result in results.iter_mut().filter(|result| result.is_ok()) {
                 *result = ids.next().unwrap_or_else(|| Err(unanswered()));
             }
@@ -167,6 +181,16 @@ impl Queue {
     /// Gives how many there were.
     pub async fn redrive(&self, which: Selection) -> Result<u64> {
         self.backend.redrive(self.checked()?, which).await
+    }
+
+    /// Redrives one dead letter with a corrected body, under its id. It fails with [`ErrorKind::NotFound`] if there is none.
+    pub async fn redrive_with_body(&self, id: impl AsRef<str>, body: impl Into<Bytes>) -> Result<()> {
+        let (id, corrected) = (id.as_ref(), Message::new(body));
+        corrected.check()?;
+        if self.backend.redrive_with_body(self.checked()?, id, corrected.content.body).await? {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::NotFound, format!("queue {:?} has no dead letter {id:?}", self.name())))
     }
 
     /// Deletes dead letters for good, and gives how many there were.
@@ -206,12 +230,22 @@ impl Queue {
             let problem = format!("{} has no priorities; {remedy}", self.capabilities().name);
             return Err(Error::new(ErrorKind::InvalidMessage, problem));
         }
+        if message.content.unique_key().is_some() && !self.capabilities().tracking {
+            let remedy = format!("use {TRACKING_BROKERS}, or an idempotency key to drop repeats");
+            let problem = format!("{} has no unique keys; {remedy}", self.capabilities().name);
+            return Err(Error::new(ErrorKind::InvalidMessage, problem));
+        }
         message.check()
     }
 
     /// Publishing concerns no group, so the group's name is not checked.
     pub(crate) fn check_for_publishing(&self) -> Result<()> {
         check_name("queue", self.name())?;
+        if !self.address.keep_finished.is_zero() && !self.capabilities().tracking {
+            let problem =
+                format!("queue {:?}: {} cannot keep finished messages", self.name(), self.capabilities().name);
+            return Err(Error::settings(format!("{problem}; remove `keep_finished`, or use {TRACKING_BROKERS}")));
+        }
         let Some(option) = &self.unknown_option else { return Ok(()) };
         let Capabilities { name: broker, options, .. } = self.capabilities();
         let taken = if options.is_empty() { "none".to_owned() } else { options.join(", ") };

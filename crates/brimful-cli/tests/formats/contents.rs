@@ -31,7 +31,7 @@ pub async fn write_queue(broker: &Broker) {
     let lease = SECOND * 2;
     let source = broker.backend().subscribe(queue.address(), Membership::new("gone", lease)).await.unwrap();
     let dead = Verdict::Dead { reason: "만료".into(), attempts: 3 };
-    for (name, verdict) in [("dead", Some(dead)), ("retried", Some(Verdict::Retry { after: lease })), ("held", None)] {
+    for (name, verdict) in [("dead", Some(dead)), ("retried", Some(Verdict::retry(lease))), ("held", None)] {
         queue.publish(message(&queue, name)).await.unwrap();
         let delivery = source.receive(ReceiveRequest::new(1, SECOND * 10)).await.unwrap().remove(0);
         if let Some(verdict) = verdict {

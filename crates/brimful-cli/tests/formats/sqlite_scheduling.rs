@@ -35,7 +35,7 @@ async fn scheduled_backlog() -> (Fixture, Server, Broker) {
     assert_eq!(received.len(), WINDOW * KEYS);
     let (heads, followers) = received.split_at(KEYS);
     // Once these are sorted again, their due times are no longer those in their keys' lists.
-    settle(&*source, followers, Verdict::Defer { after: Duration::from_millis(1) }).await;
+    settle(&*source, followers, Verdict::defer(Duration::from_millis(1))).await;
     settle(&*source, heads, Verdict::SetAside { label: "Numbered".into(), by: HeldBy::Breaker }).await;
     source.receive(ReceiveRequest::new(0, Duration::from_millis(20))).await.unwrap();
     source.close().await;

@@ -1,9 +1,9 @@
 //! Listing, redriving and deleting dead letters.
 
 use brimful::broker::Verdict;
-use brimful::{Message, Queue, Selection};
+use brimful::{ErrorKind, Message, Queue, Selection};
 
-use crate::case::{Case, LONG};
+use crate::case::{Case, LONG, lacks};
 use crate::source::{TestSource, bodies, dead};
 
 /// Publishes and dead-letters these bodies, and gives their ids.
@@ -47,7 +47,7 @@ pub async fn pages_cover_every_dead_letter_once(case: Case) {
         return;
     }
     let ids = make_dead_letters(&case, &source, &[""; 12]).await;
-    if !case.expects().pages_dead_letters {
+    if case.capabilities().samples_dead_letters {
         let sample = case.queue.dead_letters(4, None).await.unwrap();
         assert_eq!((sample.messages.len(), sample.next), (4, None));
         return case.assert_same(&dead_ids(&case.queue).await, &ids);
@@ -111,4 +111,54 @@ pub async fn each_group_has_its_own_dead_letters(case: Case) {
     assert_eq!(dead_ids(&other_queue).await, ids);
     assert_eq!(other_queue.delete_dead_letters(Selection::All).await, Ok(1));
     assert_eq!(bodies(&source.receive(1).await), ["a"]);
+}
+
+pub async fn a_corrected_body_is_redriven_under_its_id_to_its_group_alone(case: Case) {
+    let other = if case.capabilities().groups { Some(case.subscribe_to_group("other").await) } else { None };
+    let source = case.subscribe(LONG).await;
+    if source.lacks_dead_letter_queue() {
+        return;
+    }
+    let published = case.publish([case.keyed("wrong", "k"), case.keyed("also wrong", "k")]).await;
+    let received = case.receive_published(&source, &published).await;
+    source.settle_all(&received, dead()).await;
+    let ids = case.ids_of(&received, &published);
+    let redriven = case.queue.redrive_with_body(&ids[0], &b"right\xff"[..]).await;
+    if !case.capabilities().tracking && redriven.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
+        return case.assert_same(&dead_ids(&case.queue).await, &ids);
+    }
+    redriven.unwrap();
+    let again = source.receive_one().await;
+    assert_eq!((again.id.as_str(), again.attempt, &again.content.body[..]), (ids[0].as_str(), 1, &b"right\xff"[..]));
+    assert_eq!(again.content.key, received[0].content.key);
+    if case.capabilities().tracking {
+        assert_eq!(case.look(&ids[0]).await.body, again.content.body);
+    }
+    assert_eq!(case.queue.redrive_with_body(&ids[0], "").await.unwrap_err().kind(), ErrorKind::NotFound);
+    source.settle(&again, dead()).await;
+    let letters = case.queue.dead_letters(10, None).await.unwrap().messages;
+    assert_eq!(letters.iter().find(|letter| letter.id == ids[0]).unwrap().body, again.content.body);
+    if let Some(other) = other {
+        case.assert_same(&bodies(&other.receive(2).await), &["wrong", "also wrong"]);
+    }
+}
+
+pub async fn reasons_are_paged_as_dead_letters_are(case: Case) {
+    let source = case.subscribe(LONG).await;
+    if source.lacks_dead_letter_queue() || lacks("pages of dead letters", !case.capabilities().samples_dead_letters) {
+        return;
+    }
+    let published = case.publish(["a", "b", "c"].map(|body| case.keyed(body, body))).await;
+    source.settle_all(&case.receive_published(&source, &published).await, dead()).await;
+    let mut after = None;
+    for _ in 0..2 {
+        let mut pages = [
+            case.queue.dead_letters(2, after.as_deref()).await.unwrap(),
+            case.queue.backend().dead_reasons(case.queue.address(), 2, after.as_deref()).await.unwrap(),
+        ];
+        pages.iter_mut().flat_map(|page| &mut page.messages).for_each(|letter| letter.body.clear());
+        assert_eq!(pages[0], pages[1]);
+        after = pages[0].next.take();
+    }
+    assert_eq!(after, None);
 }

@@ -40,8 +40,8 @@ pub async fn earliest_starts_with_what_is_stored(case: Case) {
     let first = case.subscribe_to_group("first").await;
     case.publish_bodies(&["leased", "dead", "retried", "ready"]).await;
     let received = first.receive(3).await;
-    first.settle(&received[1], first.dead_or(Verdict::Retry { after: LONG })).await;
-    first.settle(&received[2], Verdict::Retry { after: LONG }).await;
+    first.settle(&received[1], first.dead_or(Verdict::retry(LONG))).await;
+    first.settle(&received[2], Verdict::retry(LONG)).await;
     let second = case.subscribe_to_group("second").await;
     first.settle(&received[0], Verdict::Ack).await;
     let inherited = second.receive(4).await;
@@ -70,7 +70,7 @@ pub async fn removing_a_group_leaves_the_others(case: Case) {
     let (gone, kept) = (case.subscribe_to_group("gone").await, case.subscribe_to_group("kept").await);
     case.publish_bodies(&["leased", "dead", "ready"]).await;
     let received = gone.receive(2).await;
-    gone.settle(&received[1], gone.dead_or(Verdict::Retry { after: LONG })).await;
+    gone.settle(&received[1], gone.dead_or(Verdict::retry(LONG))).await;
     let queue = case.queue.clone().with_group("gone");
     queue.remove_group().await.unwrap();
     assert_eq!(queue.remove_group().await.unwrap_err().kind(), ErrorKind::NotFound);
@@ -89,7 +89,7 @@ pub async fn a_retry_is_seen_by_no_other_group(case: Case) {
     }
     let (failing, other) = (case.subscribe_to_group("failing").await, case.subscribe_to_group("other").await);
     case.publish_bodies(&["a"]).await;
-    failing.settle(&failing.receive_one().await, Verdict::Retry { after: Duration::ZERO }).await;
+    failing.settle(&failing.receive_one().await, Verdict::retry(Duration::ZERO)).await;
     let delivery = other.receive_one().await;
     assert_eq!(delivery.attempt, 1);
     other.settle(&delivery, Verdict::Ack).await;

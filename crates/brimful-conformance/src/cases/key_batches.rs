@@ -53,7 +53,7 @@ pub async fn the_rest_of_a_batch_goes_back_behind_the_message_that_failed(case: 
         return;
     }
     let source = subscribe(&case, LONG).await;
-    let retry = Verdict::Retry { after: Duration::from_millis(1) };
+    let retry = Verdict::retry(Duration::from_millis(1));
     for (key, order) in [("a", [0, 1, 2]), ("b", [2, 1, 0]), ("c", [1, 0, 2])] {
         case.publish_keyed(&numbered(key, 5)).await;
         let (batch, verdicts) = (source.receive_once(10).await, [Verdict::Ack, retry.clone(), Verdict::Release]);
@@ -75,7 +75,7 @@ pub async fn a_batch_ends_before_a_message_that_is_not_due(case: Case) {
     let source = subscribe(&case, LONG).await;
     case.publish_keyed(&numbered("a", 4)).await;
     let batch = source.receive_once(10).await;
-    let verdicts = [Verdict::Release, Verdict::Retry { after: LONG }, Verdict::Release];
+    let verdicts = [Verdict::Release, Verdict::retry(LONG), Verdict::Release];
     let outcomes = source.inner.settle(&batch.iter().zip(&verdicts).collect::<Vec<_>>()).await;
     assert_eq!(outcomes, [const { Outcome::Applied }; PER_KEY]);
     let again = source.receive_once(10).await;

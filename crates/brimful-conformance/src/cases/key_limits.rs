@@ -46,8 +46,8 @@ pub async fn each_verdict_frees_one_place_in_the_window(case: Case) {
     for (verdict, next) in [
         (Verdict::Release, "a0"),
         (hold_key(Duration::from_millis(1)), "a0"),
-        (Verdict::Retry { after: LONG }, "a1"),
-        (Verdict::Defer { after: LONG }, "a2"),
+        (Verdict::retry(LONG), "a1"),
+        (Verdict::defer(LONG), "a2"),
         (set_aside("x"), "a3"),
         (source.dead_or(Verdict::Ack), "a4"),
         (Verdict::Ack, "a5"),
@@ -98,7 +98,7 @@ pub async fn a_message_that_becomes_due_waits_for_the_window(case: Case) {
     }
     let source = case.subscribe_in_turns(window(1)).await;
     case.publish_keyed(&["a0", "a1"]).await;
-    source.settle_all(&source.expect(&["a0"]).await, Verdict::Retry { after: SHORT }).await;
+    source.settle_all(&source.expect(&["a0"]).await, Verdict::retry(SHORT)).await;
     case.publish([keyed("a2").with_delay(SHORT)]).await;
     let mut leased = source.receive_one().await;
     sleep(SHORT * 2).await;
@@ -254,7 +254,7 @@ pub async fn a_hold_covers_all_of_its_key_and_no_other(case: Case) {
     let source = case.subscribe_in_turns(KeyTurns::default()).await;
     case.publish_keyed(&numbered("a", 5)).await;
     let leased = source.expect(&numbered("a", 4)).await;
-    let verdicts = [set_aside("x"), hold_key(LONG), Verdict::Retry { after: Duration::ZERO }, Verdict::Release];
+    let verdicts = [set_aside("x"), hold_key(LONG), Verdict::retry(Duration::ZERO), Verdict::Release];
     for (delivery, verdict) in leased.iter().zip(verdicts) {
         source.settle(delivery, verdict).await;
     }

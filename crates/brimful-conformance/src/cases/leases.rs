@@ -49,9 +49,7 @@ pub async fn a_stale_receipt_is_lost_and_changes_nothing(case: Case) {
     assert!(stale.receipt != current.receipt || (!case.expects().unique_receipts && stale.attempt != current.attempt));
     assert_eq!(slow.inner.extend(&[&stale]).await, [Outcome::Lost]);
     let ack = case.expects().refuses_stale_acks.then_some(Verdict::Ack);
-    for verdict in
-        [Verdict::Release, Verdict::Retry { after: LONG }, slow.dead_or(Verdict::Release)].into_iter().chain(ack)
-    {
+    for verdict in [Verdict::Release, Verdict::retry(LONG), slow.dead_or(Verdict::Release)].into_iter().chain(ack) {
         assert_eq!(slow.try_settle(&stale, verdict).await, Outcome::Lost);
     }
     case.assert_depths(case.queue.group(), [0, 0, 1, 0]).await;
@@ -97,7 +95,7 @@ pub async fn outcomes_match_their_inputs(case: Case) {
 pub async fn a_release_does_not_count_as_an_attempt(case: Case) {
     case.publish_bodies(&["a"]).await;
     let source = case.subscribe(LONG).await;
-    let retry = Verdict::Retry { after: Default::default() };
+    let retry = Verdict::retry(Default::default());
     let attempts = if case.expects().release_is_not_an_attempt { [1, 1, 2, 2] } else { [1, 2, 3, 4] };
     for (attempt, verdict) in attempts.into_iter().zip([Verdict::Release, retry, Verdict::Release, Verdict::Ack]) {
         let delivery = source.receive_one().await;
@@ -112,8 +110,7 @@ pub async fn a_retry_waits_and_keeps_its_id(case: Case) {
     let source = case.subscribe(LONG).await;
     let (first, began) = (source.receive_one().await, Instant::now());
     // The poll is already waiting when the retry is set.
-    let (second, ()) =
-        tokio::join!(biased; source.receive_one(), source.settle(&first, Verdict::Retry { after: SHORT }));
+    let (second, ()) = tokio::join!(biased; source.receive_one(), source.settle(&first, Verdict::retry(SHORT)));
     assert!(began.elapsed() >= SHORT);
     assert_eq!((second.id, second.content, second.attempt), (first.id, first.content, 2));
 }
@@ -124,7 +121,7 @@ pub async fn a_deferral_waits_and_does_not_count_as_an_attempt(case: Case) {
     let mut delivery = source.receive_one().await;
     for after in [SHORT, Default::default()] {
         let began = Instant::now();
-        source.settle(&delivery, Verdict::Defer { after }).await;
+        source.settle(&delivery, Verdict::defer(after)).await;
         delivery = source.receive_one().await;
         assert!(began.elapsed() >= after && delivery.attempt == 1, "{delivery:?}");
     }

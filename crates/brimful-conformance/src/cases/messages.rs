@@ -154,12 +154,9 @@ pub async fn stats_follow_each_state(case: Case) {
     let source = case.subscribe(LONG).await;
     let received = source.receive(6).await;
     case.assert_depths(group, [4, delayed, 6, 0]).await;
-    for (delivery, verdict) in received.iter().zip([
-        Verdict::Ack,
-        Verdict::Retry { after: LONG },
-        Verdict::Release,
-        source.dead_or(Verdict::Ack),
-    ]) {
+    for (delivery, verdict) in
+        received.iter().zip([Verdict::Ack, Verdict::retry(LONG), Verdict::Release, source.dead_or(Verdict::Ack)])
+    {
         source.settle(delivery, verdict).await;
     }
     case.assert_depths(group, [5, delayed + 1, 2, source.has_dead_letter_queue().into()]).await;
@@ -177,7 +174,7 @@ pub async fn wait_idle_waits_for_ready_leased_and_delayed(case: Case) {
     let source = case.subscribe(LONG).await;
     let first = source.receive_one().await;
     assert_waits(&mut idle).await;
-    source.settle(&first, Verdict::Retry { after: SHORT }).await;
+    source.settle(&first, Verdict::retry(SHORT)).await;
     assert_waits(&mut idle).await;
     source.settle(&source.receive_one().await, source.dead_or(Verdict::Ack)).await;
     idle.await.unwrap();

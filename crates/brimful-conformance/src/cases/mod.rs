@@ -1,17 +1,22 @@
 //! The cases, and how one is run.
 
+pub mod acting;
 pub mod consuming;
 pub mod dead_letters;
 pub mod groups;
 pub mod key_batches;
 pub mod key_limits;
 pub mod leases;
+pub mod looking;
 pub mod messages;
 pub mod order;
 pub mod order_in_groups;
 pub mod priorities;
+pub mod results;
+pub mod schedules;
 pub mod set_aside;
 pub mod turns;
+pub mod unique;
 
 use std::rc::Rc;
 use std::time::Duration;

@@ -44,7 +44,7 @@ pub async fn a_key_stays_blocked_through_retry_and_expiry(case: Case) {
     case.publish_keyed(&["a1", "a2"]).await;
     expect(&subscribe_ordered(&case, SHORT).await, "a1").await;
     let source = subscribe_ordered(&case, LONG).await;
-    for verdict in [Verdict::Retry { after: SHORT }, Verdict::Release, Verdict::Ack] {
+    for verdict in [Verdict::retry(SHORT), Verdict::Release, Verdict::Ack] {
         source.settle(&expect(&source, "a1").await, verdict).await;
     }
     assert_eq!(expect(&source, "a2").await.attempt, 1);

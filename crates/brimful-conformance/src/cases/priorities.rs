@@ -151,11 +151,11 @@ async fn keeps_its_priority_after(case: Case, verdict: Verdict, attempt: u32) {
 }
 
 pub async fn a_retry_keeps_its_priority(case: Case) {
-    keeps_its_priority_after(case, Verdict::Retry { after: SHORT }, 2).await;
+    keeps_its_priority_after(case, Verdict::retry(SHORT), 2).await;
 }
 
 pub async fn a_deferral_keeps_its_priority(case: Case) {
-    keeps_its_priority_after(case, Verdict::Defer { after: SHORT }, 1).await;
+    keeps_its_priority_after(case, Verdict::defer(SHORT), 1).await;
 }
 
 pub async fn a_release_keeps_its_priority(case: Case) {
@@ -208,7 +208,7 @@ pub async fn order_within_a_key_comes_before_priority(case: Case) {
     source.expect(&["d1"]).await;
     source.taking(&[High]).assert_empty().await;
     source.expect(&["b1"]).await;
-    source.settle_all(&source.taking(&[Low]).expect(&["a1"]).await, Verdict::Retry { after: Duration::ZERO }).await;
+    source.settle_all(&source.taking(&[Low]).expect(&["a1"]).await, Verdict::retry(Duration::ZERO)).await;
     source.taking(&[High]).assert_empty().await;
     source.settle_all(&source.taking(&[Low]).expect(&["a1"]).await, Verdict::Ack).await;
     // Each message has its own priority once it is the oldest of its key.

@@ -34,7 +34,7 @@ pub async fn setting_aside_keeps_order_and_attempts(case: Case) {
     case.publish(all.map(|body| Message::new(body).with_type("주문").with_key(body).with_header("h", "v"))).await;
     let source = case.subscribe(LONG).await;
     let mut first = source.expect(&all).await;
-    source.settle(&first[2], Verdict::Retry { after: Duration::ZERO }).await;
+    source.settle(&first[2], Verdict::retry(Duration::ZERO)).await;
     first[2] = source.receive_one().await;
     assert_eq!(were_set_aside(&first), [false; 4]);
     for index in [2, 0, 3, 1] {
@@ -61,7 +61,7 @@ pub async fn the_next_verdict_replaces_or_drops_a_label(case: Case) {
     source.with_quota("y", 0).assert_empty().await;
     let mut delivery = source.with_quota("x", 0).receive_one().await;
     let after = Duration::from_millis(1);
-    for (verdict, attempt) in [(Verdict::Release, 1), (Verdict::Defer { after }, 1), (Verdict::Retry { after }, 2)] {
+    for (verdict, attempt) in [(Verdict::Release, 1), (Verdict::defer(after), 1), (Verdict::retry(after), 2)] {
         assert!(delivery.was_set_aside);
         source.settle(&delivery, verdict).await;
         case.assert_held(&[]).await;

@@ -18,7 +18,6 @@ fn expectations() -> Expectations {
         honours_max_bytes: false,
         stop_ends_receive: false,
         refuses_stale_acks: false,
-        pages_dead_letters: false,
         ..Expectations::default()
     }
 }

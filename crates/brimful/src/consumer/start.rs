@@ -14,6 +14,7 @@ use crate::engine::{Engine, Setup};
 use crate::limits::from_micros;
 use crate::pause::Pauses;
 use crate::subscription::Subscription;
+use crate::tracking::tidy::remove_expired;
 
 impl Consumer {
     /// Checks the set-up, joins the group (creating it if need be) and begins to consume.
@@ -70,6 +71,9 @@ impl Consumer {
             let mut tasks = JoinSet::new();
             if shows_unrouted {
                 tasks.spawn_on(crate::unrouted::publish_types(queue.clone(), engine.clone()), &runtime);
+            }
+            if let Ok(tracker) = queue.tracker("remove finished messages") {
+                tasks.spawn_on(remove_expired(queue.clone(), tracker, engine.clone()), &runtime);
             }
             Subscription::new(queue, engine, pauses, tasks)
         })

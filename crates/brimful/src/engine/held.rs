@@ -156,10 +156,10 @@ impl State {
         let verdict = if self.source.scheduling {
             Verdict::SetAside { label: self.router.names()[route].clone(), by }
         } else if least.is_zero() {
-            Verdict::Defer { after: least }
+            Verdict::defer(least)
         } else {
             let usable = self.admission.starts_per_second(route).saturating_mul(RETURNS_PER_START);
-            Verdict::Defer { after: self.held.routes[route].deferrals.next(least, usable, self.jitter.f64(), now) }
+            Verdict::defer(self.held.routes[route].deferrals.next(least, usable, self.jitter.f64(), now))
         };
         self.held.returned += 1;
         self.return_to_broker(id, verdict);
@@ -179,7 +179,7 @@ impl State {
         }
         let verdict = match key_wait.filter(|_| self.source.scheduling && self.policy.key_turns.is_some()) {
             Some(after) => Verdict::HoldKey { after, by },
-            None => Verdict::Defer { after: self.held.key_deferrals.next(wait, 0, self.jitter.f64(), now) },
+            None => Verdict::defer(self.held.key_deferrals.next(wait, 0, self.jitter.f64(), now)),
         };
         self.return_to_broker(id, verdict);
     }

@@ -107,9 +107,7 @@ impl Router {
     pub fn route(&self, mut delivery: Delivery) -> Arc<Routed> {
         let content = &mut delivery.content;
         if content.message_type.is_none() {
-            let from_header = content.header(&self.queue.address.type_header).filter(|value| !value.is_empty());
-            content.message_type =
-                from_header.map(Into::into).or_else(|| self.queue.address.type_field.find(&content.body));
+            content.message_type = self.queue.address.read_type(&content.headers, &content.body);
         }
         let route = content.message_type.as_deref().map_or(self.fallback, |message_type| self.route_of(message_type));
         Arc::new(Routed::new(delivery, self.shared[route.unwrap_or(self.routes.len())].clone(), route))

@@ -128,7 +128,7 @@ async fn another_connection_wakes_a_receive_for_every_kind_of_subqueue() {
     let set_aside = Verdict::SetAside { label: "route".into(), by: HeldBy::Limit };
     for (key_turns, priority, count, verdict) in [
         (None, Priority::High, 1, Verdict::Release),
-        (None, Priority::Low, 1, Verdict::Retry { after: secs(1) / 10 }),
+        (None, Priority::Low, 1, Verdict::retry(secs(1) / 10)),
         (None, Priority::Normal, 1, set_aside),
         (Some(window), Priority::Normal, 2, Verdict::Ack),
         (Some(window), Priority::Normal, 1, Verdict::HoldKey { after: secs(1) / 10, by: HeldBy::Limit }),

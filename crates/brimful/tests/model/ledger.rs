@@ -130,8 +130,8 @@ impl Ledger {
             message.attempts -= u32::from(verdict.is_some_and(|verdict| !verdict.counts_attempt()));
             message.status = match verdict {
                 None => Status::Leased { to: who.name.clone(), lease_id: receipt.lease_id, until: now + who.lease },
-                Some(Verdict::Ack) => Status::Acked,
-                Some(Verdict::Retry { after } | Verdict::Defer { after } | Verdict::HoldKey { after, .. }) => {
+                Some(Verdict::Ack | Verdict::Done(_)) => Status::Acked,
+                Some(Verdict::Retry { after, .. } | Verdict::Defer { after, .. } | Verdict::HoldKey { after, .. }) => {
                     Status::Due(now + *after)
                 }
                 Some(Verdict::Release | Verdict::SetAside { .. }) => Status::Due(now),

@@ -134,7 +134,7 @@ async fn give_random_verdicts(source: Arc<dyn Source>, finished: &Mutex<Vec<Vec<
             let key: usize = delivery.content.key.as_ref().unwrap().parse().unwrap();
             verdicts.push(match random.u8(..12) {
                 _ if failed_keys.contains(&key) => Verdict::Release,
-                0 => Verdict::Retry { after: moment },
+                0 => Verdict::retry(moment),
                 1 => Verdict::HoldKey { after: moment, by: HeldBy::Limit },
                 n @ 2..4 => Verdict::SetAside { label: if n == 2 { "a" } else { "b" }.into(), by: HeldBy::Limit },
                 _ => Verdict::Ack,

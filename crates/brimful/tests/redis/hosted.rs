@@ -61,7 +61,7 @@ async fn no_command_has_more_than_3999_arguments(kind: Kind) {
         held
     };
     let all_applied = vec![Outcome::Applied; source.capabilities().per_write];
-    let retry = Verdict::Retry { after: Duration::ZERO };
+    let retry = Verdict::retry(Duration::ZERO);
 
     // Every other one, so that a list's acknowledgements form no ranges.
     let held = receive(4000).await;

@@ -237,7 +237,7 @@ async fn no_command_has_more_than_3999_arguments() {
     settle(&*plain, &receive(&*plain, 2000).await, set_aside()).await;
     plain.close().await;
     let source = join(&proxy.url(), |member| member.ordered = true).await;
-    for verdict in [Verdict::Retry { after: Duration::ZERO }, Verdict::Ack] {
+    for verdict in [Verdict::retry(Duration::ZERO), Verdict::Ack] {
         let held = receive(&*source, 2000).await;
         assert!(source.extend(&held.iter().collect::<Vec<_>>()).await == vec![Outcome::Applied; held.len()]);
         settle(&*source, &held, verdict).await;

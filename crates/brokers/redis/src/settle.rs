@@ -180,10 +180,10 @@ impl Settler<'_> {
 
     fn add_verdict(&self, call: &mut Call, delivery: &Delivery, verdict: &Verdict) {
         let (action, attempts, detail) = match verdict {
-            Verdict::Ack => ("ack", 0, String::new()),
-            Verdict::Retry { after } => ("wait", delivery.attempt, millis(*after).to_string()),
+            Verdict::Ack | Verdict::Done(_) => ("ack", 0, String::new()),
+            Verdict::Retry { after, .. } => ("wait", delivery.attempt, millis(*after).to_string()),
             Verdict::Release | Verdict::SetAside { .. } => ("wait", delivery.attempt - 1, "0".to_owned()),
-            Verdict::Defer { after } | Verdict::HoldKey { after, .. } => {
+            Verdict::Defer { after, .. } | Verdict::HoldKey { after, .. } => {
                 ("wait", delivery.attempt - 1, millis(*after).to_string())
             }
             Verdict::Dead { reason, attempts } => ("dead", 0, dead_letter_details(delivery, reason, *attempts)),

@@ -61,9 +61,9 @@ impl Settler<'_> {
     fn add_action(&self, call: &mut Call, (_, delivery, ticket, verdict): Action<'_>) -> usize {
         let wait = |after| millis(after).to_string();
         let (action, detail, by, is_copied) = match verdict {
-            None | Some(Verdict::Ack) => ("extend", String::new(), "", false),
-            Some(Verdict::Retry { after }) => ("retry", wait(*after), "", true),
-            Some(Verdict::Defer { after }) => ("defer", wait(*after), "", true),
+            None | Some(Verdict::Ack | Verdict::Done(_)) => ("extend", String::new(), "", false),
+            Some(Verdict::Retry { after, .. }) => ("retry", wait(*after), "", true),
+            Some(Verdict::Defer { after, .. }) => ("defer", wait(*after), "", true),
             Some(Verdict::Release) => ("defer", "0".to_owned(), "", false),
             Some(Verdict::SetAside { label, by }) => ("set-aside", label.to_string(), by.as_str(), false),
             Some(Verdict::HoldKey { after, by }) => ("hold-key", wait(*after), by.as_str(), false),

@@ -125,7 +125,9 @@ fn apply(
         key.map_or(Ok(false), |key| waiting::unblock_next(transaction, group, key, position))
     };
     let (label, due) = match &settlement.verdict {
-        Verdict::Ack => return transaction.drop_reference(message).and_then(|()| finish(transaction)),
+        Verdict::Ack | Verdict::Done(_) => {
+            return transaction.drop_reference(message).and_then(|()| finish(transaction));
+        }
         Verdict::Dead { reason, attempts } => {
             let row = (group, message, settlement.message_type.as_deref(), attempts, transaction.now, &**reason);
             transaction.execute("INSERT INTO brimful_dead VALUES (?1, ?2, ?3, ?4, ?5, ?6)", row)?;
@@ -145,7 +147,7 @@ fn apply(
             (NO_LABEL, 0)
         }
         // With no key to hold, only this message waits.
-        Verdict::Retry { after } | Verdict::Defer { after } | Verdict::HoldKey { after, .. } => {
+        Verdict::Retry { after, .. } | Verdict::Defer { after, .. } | Verdict::HoldKey { after, .. } => {
             (NO_LABEL, transaction.due_after(*after))
         }
     };

@@ -126,7 +126,7 @@ impl Queue {
         self.publish([build(0), message(None, Duration::ZERO)]);
         let taken: Vec<_> = (0..2).flat_map(|_| self.receive(10).polled.deliveries).collect();
         assert!(!taken.is_empty());
-        self.settle(&taken, &[Verdict::Ack, Verdict::Release, Verdict::Retry { after: HOUR }, set_aside(), hold_key()]);
+        self.settle(&taken, &[Verdict::Ack, Verdict::Release, Verdict::retry(HOUR), set_aside(), hold_key()]);
         depths::is_idle(&self.db, &self.consumer.address).unwrap();
         steps.load(Ordering::Relaxed)
     }

@@ -80,6 +80,7 @@ impl Backend for Sqs {
         capabilities.options = OPTIONS;
         capabilities.durable = true;
         capabilities.metadata = true;
+        capabilities.samples_dead_letters = true;
         capabilities
     }
 

@@ -206,11 +206,11 @@ impl Source for SqsSource {
             let only_deletes = lease.is_copied() || (**verdict == Verdict::Ack && !self.at_most_once);
             match verdict {
                 _ if !lease.is_held() && !only_deletes => {}
-                Verdict::Ack => {
+                Verdict::Ack | Verdict::Done(_) => {
                     deleting.push(index);
                     to_delete.push(&*lease.handle);
                 }
-                Verdict::Retry { after } | Verdict::Defer { after } | Verdict::HoldKey { after, .. } => {
+                Verdict::Retry { after, .. } | Verdict::Defer { after, .. } | Verdict::HoldKey { after, .. } => {
                     hiding.push(index);
                     to_hide.push((&*lease.handle, seconds(lease.time_left().min(*after))));
                 }

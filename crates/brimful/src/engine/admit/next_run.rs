@@ -81,7 +81,7 @@ impl State {
                             Refusal::Open(least) => self.hold_for_route(entry, route, HeldBy::Breaker, least, now),
                             // Set aside, it would stay first, and be the only one that is ever offered as a probe.
                             Refusal::Suspect(after) if self.table.is_at(entry, &Stage::Waiting) => {
-                                self.return_to_broker(entry, Verdict::Defer { after });
+                                self.return_to_broker(entry, Verdict::defer(after));
                             }
                             Refusal::Suspect(_) => {}
                         }

@@ -134,7 +134,7 @@ impl State {
                 let (Deferral::Message(after) | Deferral::Key(after)) = deferral;
                 self.report_failure(failure, Some(cx.clone()), Consequence::Deferred(after));
                 match deferral {
-                    Deferral::Message(_) => self.return_to_broker(entry, Verdict::Defer { after }),
+                    Deferral::Message(_) => self.return_to_broker(entry, Verdict::defer(after)),
                     Deferral::Key(_) => self.hold_for_key(entry, Some(after), after, HeldBy::Breaker, now),
                 }
             }

@@ -211,7 +211,7 @@ impl Group {
         item.attempts -= u32::from(!verdict.counts_attempt());
         item.set_aside = None;
         match verdict {
-            Verdict::Ack => {
+            Verdict::Ack | Verdict::Done(_) => {
                 self.unblock_next(&item.message, now);
                 self.uncount(&item.message);
             }
@@ -228,7 +228,7 @@ impl Group {
                 self.ready.hold(&key, *after, *by, now);
             }
             // With no key to hold, only this message waits.
-            Verdict::Retry { after } | Verdict::Defer { after } | Verdict::HoldKey { after, .. } => {
+            Verdict::Retry { after, .. } | Verdict::Defer { after, .. } | Verdict::HoldKey { after, .. } => {
                 self.requeue(Item { due: now + *after, ..item }, now)
             }
             Verdict::Dead { reason, attempts } => {
