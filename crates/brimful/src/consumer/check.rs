@@ -57,6 +57,10 @@ impl Consumer {
                 "a message acknowledged before its handler no longer holds its key back; drop that or `ordered`",
             ),
             (
+                policy.ack_before && !self.queue.address.keep_finished.is_zero(),
+                "a message acknowledged before its handler has no result to keep; drop that or `keep_finished`",
+            ),
+            (
                 policy.ack_before && self.retry_is_set,
                 "a message acknowledged before its handler cannot be retried; drop that or `retry`",
             ),

@@ -42,6 +42,8 @@ impl Consumer {
         let queue = if trim { queue.with_trim() } else { queue };
         policy.ordered |= queue.capabilities().always_ordered;
         policy.key_turns = key_turns(&policy).filter(|_| queue.capabilities().scheduling);
+        policy.has_tracking = queue.capabilities().tracking;
+        policy.keeps_finished = !queue.address.keep_finished.is_zero();
         let own_policies = router.routes.iter().map(|(name, _)| route_policies.remove(name).unwrap_or_default());
         policy.routes = own_policies.map(|own| policy.settings_of(own)).collect();
         let name = name.unwrap_or_else(|| format!("{}-{:08x}", std::process::id(), fastrand::u32(..)));

@@ -176,6 +176,25 @@ impl Driver {
                     engine.state.lock().settled(ids.zip(outcomes), Instant::now());
                 }));
             }
+            Action::Mark(all) => {
+                let (engine, source) = (engine.clone(), self.source.clone());
+                self.calls.push(Box::pin(async move {
+                    let mut outcomes = Vec::with_capacity(all.len());
+                    for part in all.chunks(source.capabilities().per_write) {
+                        let marks: Vec<_> = part.iter().map(|(_, routed, mark)| (&routed.delivery, mark)).collect();
+                        outcomes.extend(one_each(guarded(CALL_TIMEOUT, source.mark(&marks)).await, part.len()));
+                    }
+                    let answered = all.into_iter().zip(outcomes).map(|((id, _, mark), outcome)| (id, mark, outcome));
+                    engine.state.lock().marked(answered);
+                }));
+            }
+            Action::AskCancelled => {
+                let (engine, source) = (engine.clone(), self.source.clone());
+                self.calls.push(Box::pin(async move {
+                    let reply = guarded(CALL_TIMEOUT, source.cancelled()).await.flatten();
+                    engine.state.lock().cancelled(reply, Instant::now());
+                }));
+            }
         }
     }
 
@@ -203,7 +222,7 @@ async fn call_for_permits(queue: &Queue, mut request: PermitRequest) -> Result<V
 }
 
 /// Turns a hang or a panic into an error. Every call must return, since the state reserves room for it until then.
-async fn guarded<T>(limit: Duration, call: impl Future<Output = T>) -> Result<T> {
+pub(super) async fn guarded<T>(limit: Duration, call: impl Future<Output = T>) -> Result<T> {
     match timeout(limit, AssertUnwindSafe(call).catch_unwind()).await {
         Ok(Ok(reply)) => Ok(reply),
         Ok(Err(_)) => Err(Error::unavailable("the broker's client panicked")),
@@ -212,7 +231,7 @@ async fn guarded<T>(limit: Duration, call: impl Future<Output = T>) -> Result<T>
 }
 
 /// Makes sure that there is one outcome for each of `count` inputs.
-fn one_each(reply: Result<Vec<Outcome>>, count: usize) -> Vec<Outcome> {
+pub(super) fn one_each(reply: Result<Vec<Outcome>>, count: usize) -> Vec<Outcome> {
     let error = match reply {
         Ok(outcomes) if outcomes.len() == count => return outcomes,
         Ok(outcomes) => Error::unavailable(format!("the broker answered for {} of {count} messages", outcomes.len())),

@@ -126,7 +126,7 @@ impl State {
         if is_new_type {
             self.actions.push(Action::Unrouted(message_type.to_owned()));
         }
-        self.return_to_broker(id, Verdict::defer(after));
+        self.return_to_broker(id, Verdict::Defer { after, reason: Some(failure.reason().clone()) });
         self.report_failure(failure, Some(cx), Consequence::Deferred(after));
     }
 

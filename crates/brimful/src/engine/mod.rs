@@ -11,6 +11,7 @@
 //! | [`held`] | Where it waits if it may not |
 //! | [`run`] | What follows from a handler's answer, a timeout or a cancellation |
 //! | [`lease`] | When to renew |
+//! | [`marks`] | What to tell the broker of waits and progress, and when to ask what is cancelled |
 //! | [`settle`] | Which verdict to send, and when |
 //! | [`lifecycle`] | How to pause, drain and stop |
 //!
@@ -27,6 +28,7 @@ mod held;
 mod key_queues;
 mod lease;
 pub(crate) mod lifecycle;
+mod marks;
 mod metrics;
 pub(crate) mod policy;
 mod ready_queue;
@@ -38,7 +40,7 @@ mod state;
 mod table;
 pub(crate) mod unrouted;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use brimful_broker::Source;
@@ -62,6 +64,8 @@ pub(crate) type ErrorHook = Box<dyn Fn(&Incident) + Send + Sync>;
 pub(crate) struct Engine {
     state: Mutex<State>,
     router: Arc<Router>,
+    /// The driver owns it, so that the group is left when the driver ends.
+    source: Weak<dyn Source>,
     metrics: Metrics,
     wake_driver: Notify,
     /// Notified after each round of the driver's loop.
@@ -98,6 +102,7 @@ impl Engine {
             state: Mutex::new(state),
             metrics: Metrics::new(&setup.label, router.queue().group(), router.names()),
             router,
+            source: Arc::downgrade(&setup.source),
             wake_driver: Notify::new(),
             changed: Notify::new(),
             runtime: runtime.clone(),

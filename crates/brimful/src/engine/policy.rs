@@ -42,9 +42,11 @@ pub(crate) struct Policy {
     pub limits: Limits,
     pub fair: bool,
     pub throttles_keys: bool,
-    /// What the broker was asked for. This and `routes` are set when the consumer starts.
+    /// What the broker was asked for. This and the next three are set when the consumer starts.
     pub key_turns: Option<KeyTurns>,
     pub routes: Vec<RouteSettings>,
+    pub has_tracking: bool,
+    pub keeps_finished: bool,
     /// `None` allows as many as can be held.
     pub max_unconfirmed: Option<usize>,
     pub log_failures: bool,
@@ -74,6 +76,8 @@ impl Default for Policy {
             throttles_keys: false,
             key_turns: None,
             routes: Vec::new(),
+            has_tracking: false,
+            keeps_finished: false,
             max_unconfirmed: None,
             log_failures: true,
         }

@@ -13,6 +13,7 @@ use tracing::{Instrument, Span};
 
 use super::Engine;
 use super::metrics::kind_label;
+use super::run::unique::give_up_keys;
 use super::run::{Answers, Run};
 use super::state::State;
 use super::table::SlotId;
@@ -68,6 +69,13 @@ impl Runner {
     }
 
     async fn run(&self, Run { slot, route, mut messages }: Run) -> Answers {
+        if messages.iter().any(|cx| cx.routed.is_unique)
+            && !self.engine.read(|state| state.policy.ack_before)
+            && let Err(verdict) = Box::pin(give_up_keys(&self.engine.source, &messages)).await
+        {
+            self.update(|state| state.postpone(slot, &verdict));
+            return Answers::new();
+        }
         match &self.engine.router.routes()[route] {
             Route::Batch(_, decode) => {
                 let batch = decode(messages.into_vec());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use brimful_broker::permits::PermitRequest;
+use brimful_broker::tracking::Mark;
 use brimful_broker::{Error, Reason, SourceCapabilities, Verdict};
 use compact_str::CompactString;
 use slotmap::SlotMap;
@@ -20,6 +21,7 @@ use super::fetch::priority_order::PriorityOrder;
 use super::held::Held;
 use super::key_queues::KeyQueues;
 use super::lifecycle::Phase;
+use super::marks::Marks;
 use super::metrics::Sample;
 use super::policy::Policy;
 use super::ready_queue::ReadyQueue;
@@ -73,6 +75,7 @@ pub(crate) struct State {
     /// Whether any type was waiting for a route in the driver's last round.
     has_unrouted: bool,
     pub(super) settle_buffer: SettleBuffer,
+    pub(super) marks: Marks,
     /// The ids of messages that could be neither handled nor made dead letters.
     pub(super) stranded: HashSet<CompactString>,
 
@@ -106,6 +109,8 @@ pub(super) enum Action {
     Permits(PermitRequest),
     Extend(Vec<(EntryId, Arc<Routed>)>),
     Settle(Vec<(EntryId, Arc<Routed>, Verdict)>),
+    Mark(Vec<(EntryId, Arc<Routed>, Mark)>),
+    AskCancelled,
 }
 
 impl State {
@@ -136,6 +141,7 @@ impl State {
             unrouted: UnroutedMessages::new(now),
             has_unrouted: false,
             settle_buffer: SettleBuffer::new(source),
+            marks: Marks::default(),
             stranded: HashSet::new(),
             check_leases_at: None,
             check_timeouts_at: None,
@@ -160,6 +166,7 @@ impl State {
         self.fill_slots(now);
         self.ask_for_permits(now);
         self.send_verdicts(now);
+        self.send_marks(now);
         self.fetch(now);
         self.has_unrouted = self.unrouted.has_types(now);
         std::mem::swap(actions, &mut self.actions);
@@ -174,6 +181,7 @@ impl State {
             self.backing_off.peek().map(|Reverse((at, _))| *at),
             self.batches.deadline(),
             self.settle_buffer.deadline(),
+            self.marks.deadline(),
             self.fetcher.deadline().filter(|_| self.is_consuming()),
             self.fetch_limit.until,
             self.check_due_at(),
@@ -192,6 +200,7 @@ impl State {
         let needs = !self.driver_is_woken
             && (!self.actions.is_empty()
                 || self.settle_buffer.needs_attention()
+                || self.marks.needs_attention()
                 || (self.is_consuming() && self.fetcher.would_receive(self.room(), self.prefetch)));
         self.driver_is_woken |= needs;
         needs

@@ -6,6 +6,7 @@ use brimful_broker::Verdict;
 use slotmap::SlotMap;
 use tokio::time::Instant;
 
+use super::marks::Wait;
 use crate::handler::context::{Context, Routed};
 
 slotmap::new_key_type! {
@@ -36,6 +37,7 @@ pub(super) struct Entry {
     pub in_settle_buffer: bool,
     /// It joined a batch behind an earlier message of its key, so it is not enqueued when it becomes the head.
     pub runs_with_head: bool,
+    pub wait: Wait,
     stage: Stage,
     /// Kept here, since the message itself is seldom in the processor's cache.
     size: usize,
@@ -95,6 +97,7 @@ impl Table {
             in_call: false,
             in_settle_buffer: false,
             runs_with_head: false,
+            wait: Wait::default(),
             stage,
         };
         self.counts.add(&entry, 1);

@@ -9,26 +9,40 @@ use super::ack::AckSender;
 use super::cancellation::Cancellation;
 use super::failure::{Failure, Next};
 use super::payload::Payload;
+use super::reported::Reported;
 use crate::incident::IncidentKind;
 
 /// What all of one route's messages share.
 pub(crate) struct Shared {
     pub queue: Arc<str>,
     pub timeout: Duration,
+    pub has_tracking: bool,
+    pub keeps_result: bool,
 }
 
 /// A delivery with its type worked out and its route chosen.
 pub(crate) struct Routed {
     pub delivery: Delivery,
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     pub route: Option<usize>,
     pub priority: Priority,
+    /// Whether it must give up a unique key before it runs.
+    pub is_unique: bool,
+    pub reported: Reported,
     cancellation: Cancellation,
 }
 
 impl Routed {
     pub fn new(delivery: Delivery, shared: Arc<Shared>, route: Option<usize>) -> Self {
-        Self { priority: delivery.content.priority(), delivery, shared, route, cancellation: Cancellation::default() }
+        Self {
+            priority: delivery.content.priority(),
+            is_unique: shared.has_tracking && delivery.content.unique_key().is_some(),
+            reported: Reported::default(),
+            delivery,
+            shared,
+            route,
+            cancellation: Cancellation::default(),
+        }
     }
 }
 
@@ -107,11 +121,12 @@ impl Context {
         T::from_body(self.body()).map_err(|error| Failure::new(IncidentKind::Payload, Next::Never, error))
     }
 
-    /// Completes when this run is cancelled: at its timeout, when its lease is lost, or near the end of a drain.
+    /// Completes when this run is cancelled: at its timeout, when its lease is lost, near the end of a drain, or when
+    /// someone [cancels its message](crate::Queue::cancel).
     ///
     /// A handler that never awaits this or calls [`is_cancelled`](Self::is_cancelled) is dropped at that moment. One that
     /// does has a [grace period](crate::Consumer::grace_period) to clean up and return. Once it has seen the cancellation, its result is ignored: a
-    /// timeout counts as a failed attempt, and otherwise the message is delivered again.
+    /// timeout counts as a failed attempt, and otherwise the message is delivered again, unless it is cancelled.
     ///
     /// ```
     /// # async fn copy_rows() -> Result<(), brimful::Failure> { Ok(()) }

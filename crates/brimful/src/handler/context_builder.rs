@@ -53,7 +53,12 @@ impl ContextBuilder {
     #[must_use]
     pub fn build(self) -> Context {
         let delivery = Delivery::new(self.id, self.message.content, self.attempt, Receipt { position: 0, lease_id: 0 });
-        let shared = Arc::new(Shared { queue: self.queue, timeout: Policy::default().timeout });
+        let shared = Arc::new(Shared {
+            queue: self.queue,
+            timeout: Policy::default().timeout,
+            has_tracking: true,
+            keeps_result: true,
+        });
         let run = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
         Context { routed: Arc::new(Routed::new(delivery, shared, None)), attempt: self.attempt, run, ack_sender: None }
     }

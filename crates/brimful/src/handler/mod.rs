@@ -7,6 +7,7 @@ pub(crate) mod context;
 pub(crate) mod context_builder;
 pub(crate) mod failure;
 pub(crate) mod payload;
+pub(crate) mod reported;
 pub(crate) mod router;
 pub(crate) mod routes;
 pub(crate) mod single;

@@ -62,7 +62,10 @@ impl RouterBuilder {
         let mut by_prefix: Vec<_> = by_type.iter().filter_map(prefix_of).collect();
         by_prefix.sort_unstable_by_key(|(prefix, _)| Reverse(prefix.len()));
         let timeouts = policy.routes.iter().map(|route| route.timeout).chain([policy.timeout]);
-        let shared = timeouts.map(|timeout| Arc::new(Shared { queue: queue.address.queue.clone(), timeout })).collect();
+        let (has_tracking, keeps_result) = (policy.has_tracking, policy.keeps_finished);
+        let share =
+            |timeout| Arc::new(Shared { queue: queue.address.queue.clone(), timeout, has_tracking, keeps_result });
+        let shared = timeouts.map(share).collect();
         Ok(Router {
             fallback: by_type.get(FALLBACK).copied(),
             by_prefix,

@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brimful_broker::schedules::ScheduleStore;
 use brimful_broker::shared::ids::Ids;
 use brimful_broker::store::Store;
+use brimful_broker::tracking::Tracker;
 use brimful_broker::{
     Address, Backend, Capabilities, DeadLetterPage, Inspector, Member, Membership, Outgoing, Publisher, Result,
     Selection, Source, Stats, async_trait,
 };
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::clock::Clock;
 use crate::queue::{Queue, Shared};
 use crate::source::MemorySource;
 use crate::store::MemoryStore;
@@ -19,7 +23,7 @@ use crate::url::Url;
 
 /// A broker inside this process. Its messages last until it is dropped.
 pub struct Memory {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     queues: Mutex<BTreeMap<Arc<str>, Arc<Queue>>>,
     store: Arc<MemoryStore>,
 }
@@ -28,11 +32,12 @@ impl Memory {
     /// Makes a new, empty broker. `rest` is what follows `memory://`.
     pub fn open(rest: &str) -> Result<Self> {
         let Url { partitions, capacity } = Url::parse(rest)?;
-        let shared = Shared { partitions, capacity, ids: Ids::new(&Ids::random_prefix()), last_number: 0.into() };
+        let ids = Ids::new(&Ids::random_prefix());
+        let shared = Shared { partitions, capacity, ids, last_number: 0.into(), clock: Clock::new() };
         Ok(Self { shared: Arc::new(shared), queues: Mutex::default(), store: Arc::default() })
     }
 
-    fn queue(&self, address: &Address) -> Arc<Queue> {
+    pub(crate) fn queue(&self, address: &Address) -> Arc<Queue> {
         let mut queues = self.queues.lock();
         queues.entry(address.queue.clone()).or_insert_with(|| Arc::new(Queue::new(self.shared.clone()))).clone()
     }
@@ -48,16 +53,24 @@ impl std::fmt::Debug for Memory {
 impl Backend for Memory {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::of_own_storage("memory", "memory://");
-        (capabilities.durable, capabilities.scheduling) = (false, true);
+        (capabilities.durable, capabilities.scheduling, capabilities.tracking) = (false, true, true);
         capabilities
     }
 
     async fn subscribe(&self, address: &Address, membership: Membership) -> Result<Arc<dyn Source>> {
-        Ok(Arc::new(MemorySource::join(self.queue(address), address.group.clone(), membership)?))
+        Ok(Arc::new(MemorySource::join(self.queue(address), address, membership)?))
     }
 
     fn store(self: Arc<Self>) -> Option<Arc<dyn Store>> {
         Some(self.store.clone())
+    }
+
+    fn tracker(self: Arc<Self>) -> Option<Arc<dyn Tracker>> {
+        Some(self)
+    }
+
+    fn schedule_store(self: Arc<Self>) -> Option<Arc<dyn ScheduleStore>> {
+        Some(self)
     }
 }
 
@@ -66,7 +79,7 @@ impl Publisher for Memory {
     async fn publish(&self, address: &Address, messages: Vec<Outgoing>) -> Vec<Result<String>> {
         // A publish seldom has to wait. Yield now and then, or a loop of publishes would starve consumers on its thread.
         tokio::task::coop::consume_budget().await;
-        self.queue(address).publish(messages).await
+        self.queue(address).publish(messages).await.into_iter().map(|published| Ok(published?.id)).collect()
     }
 }
 
@@ -101,6 +114,16 @@ impl Inspector for Memory {
             count
         });
         Ok(redriven.unwrap_or(0))
+    }
+
+    async fn redrive_with_body(&self, address: &Address, id: &str, body: Bytes) -> Result<bool> {
+        let redriven = self.queue(address).change(&address.group, |group| {
+            let mut message = group.take_dead(&self.shared.ids, &Selection::ids([id])).pop()?;
+            message.content.body = body;
+            group.add(message, self.shared.next_number(), Instant::now());
+            Some(())
+        });
+        Ok(redriven.flatten().is_some())
     }
 
     async fn delete_dead_letters(&self, address: &Address, which: Selection) -> Result<u64> {

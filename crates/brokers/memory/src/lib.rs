@@ -6,6 +6,8 @@
 #![warn(missing_docs)]
 
 mod broker;
+mod clock;
+mod delayed;
 mod group;
 mod key_order;
 mod members;
@@ -16,6 +18,8 @@ mod ready_queue;
 mod source;
 mod store;
 mod subqueues;
+mod tracker;
+mod unique_keys;
 mod url;
 
 pub use self::broker::Memory;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use brimful_broker::{Content, HeldBy};
+use bytes::Bytes;
 use tokio::time::Instant;
 
 /// An empty queue keeps room for this many items, so that steady traffic does not allocate.
@@ -28,6 +29,19 @@ pub(crate) struct Item {
     pub due: Instant,
     /// Its label, if its last verdict set it aside. Few messages have one, so it is boxed.
     pub set_aside: Option<Box<(Arc<str>, HeldBy)>>,
+    pub notes: Option<Box<Notes>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Notes {
+    pub last_error: Option<String>,
+    pub progress: Option<Bytes>,
+}
+
+impl Notes {
+    pub fn size(&self) -> usize {
+        self.last_error.as_ref().map_or(0, String::len) + self.progress.as_ref().map_or(0, Bytes::len)
+    }
 }
 
 impl Item {
@@ -77,6 +91,19 @@ impl ReadyQueue {
             self.in_order.shrink_to(CAPACITY_WHEN_EMPTY);
         }
         item
+    }
+
+    pub fn get(&self, position: u64) -> Option<&Item> {
+        let in_order = self.in_order.binary_search_by_key(&position, |item| item.position);
+        in_order.map_or_else(|_| self.out_of_order.get(&position), |index| self.in_order.get(index))
+    }
+
+    /// The items ahead of it move to the map, each only once, since closing a gap in the deque would move them every time.
+    pub fn remove(&mut self, position: u64) -> Option<Item> {
+        if let Ok(index) = self.in_order.binary_search_by_key(&position, |item| item.position) {
+            self.out_of_order.extend(self.in_order.drain(..=index).map(|item| (item.position, item)));
+        }
+        self.out_of_order.remove(&position)
     }
 
     pub fn items(&self) -> impl Iterator<Item = &Item> {

@@ -1,9 +1,12 @@
 //! One consumer's source: a member of a group.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use brimful_broker::tracking::Mark;
 use brimful_broker::{
-    Delivery, Error, Membership, Outcome, ReceiveRequest, Result, Source, SourceCapabilities, Verdict, async_trait,
+    Address, Delivery, Error, Membership, Outcome, ReceiveRequest, Result, Source, SourceCapabilities, Verdict,
+    async_trait,
 };
 use tokio::time::{Instant, sleep_until};
 
@@ -18,13 +21,15 @@ const PER_WRITE: usize = 4096;
 pub(crate) struct MemorySource {
     queue: Arc<Queue>,
     group: Arc<str>,
+    keep_finished: Duration,
     id: MemberId,
     membership: Membership,
 }
 
 impl MemorySource {
-    pub fn join(queue: Arc<Queue>, group: Arc<str>, membership: Membership) -> Result<Self> {
-        let source = Self { id: queue.shared.next_number(), queue, group, membership };
+    pub fn join(queue: Arc<Queue>, address: &Address, membership: Membership) -> Result<Self> {
+        let (group, keep_finished) = (address.group.clone(), address.keep_finished);
+        let source = Self { id: queue.shared.next_number(), queue, group, keep_finished, membership };
         source.as_member(|_, _| ())?;
         Ok(source)
     }
@@ -95,7 +100,27 @@ impl Source for MemorySource {
     }
 
     async fn settle(&self, done: &[(&Delivery, &Verdict)]) -> Vec<Outcome> {
-        self.for_each(done, |group, (delivery, verdict), now| group.settle(self.id, delivery, verdict, now))
+        self.for_each(done, |group, (delivery, verdict), now| {
+            group.settle(self.id, delivery, verdict, self.keep_finished, now)
+        })
+    }
+
+    async fn mark(&self, marks: &[(&Delivery, &Mark)]) -> Vec<Outcome> {
+        self.for_each(marks, |group, (delivery, mark), _| {
+            let outcome = group.mark(self.id, delivery.receipt, mark);
+            if let (Outcome::Applied, Mark::Started, Some(key)) = (&outcome, mark, delivery.content.unique_key())
+                && let Some(number) = self.queue.shared.ids.number(&delivery.id)
+            {
+                self.queue.unique_keys.lock().give_up(key, number);
+            }
+            outcome
+        })
+    }
+
+    async fn cancelled(&self) -> Result<Vec<String>> {
+        let groups = self.queue.groups.lock();
+        let numbers = groups.get(&self.group).into_iter().flat_map(Group::cancelled);
+        Ok(numbers.map(|number| self.queue.shared.ids.id(number).into()).collect())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Ending a run early: at its timeout, at a stop, or when a lease is lost.
+//! Ending a run early: at its timeout, at a stop, when a lease is lost, or when its message is cancelled.
 //!
 //! The handler is first signalled through its [`Context`](crate::Context). If it has never checked for that signal, it
 //! is aborted at once. Otherwise it has a grace period to return in, during which its messages stay held. Aborting gives
@@ -19,6 +19,8 @@ use crate::incident::IncidentKind;
 pub(in crate::engine) enum Cause {
     Timeout,
     LeaseLost,
+    /// A user has cancelled one of its messages.
+    Requested,
     /// The subscription is stopping, and must have ended by this time.
     Stop(Instant),
 }
@@ -54,7 +56,7 @@ impl State {
         let grace_ends = match cause {
             // The other half of the time is for releasing the messages.
             Cause::Stop(ends_at) => now + self.policy.grace_period.min(ends_at.saturating_duration_since(now) / 2),
-            Cause::Timeout | Cause::LeaseLost => now + self.policy.grace_period,
+            Cause::Timeout | Cause::LeaseLost | Cause::Requested => now + self.policy.grace_period,
         };
         if let Some(earlier) = slot.cancelling.as_mut().and_then(|cancelling| cancelling.grace_ends.as_mut()) {
             *earlier = grace_ends.min(*earlier);
@@ -62,8 +64,10 @@ impl State {
         }
         let is_checking = slot.signal();
         let cancelling = slot.cancelling.insert(Box::new(Cancelling { cause, grace_ends: None }));
-        if matches!(cause, Cause::Stop(_)) && self.router.routes()[slot.permit.route].is(Style::Blocking) {
-            // The thread goes on, so its message is kept from running on another server meanwhile.
+        if matches!(cause, Cause::Stop(_) | Cause::Requested)
+            && self.router.routes()[slot.permit.route].is(Style::Blocking)
+        {
+            // The thread goes on, so its message and its key are kept from running on another server meanwhile.
         } else if is_checking {
             cancelling.grace_ends = Some(grace_ends);
             no_later_than(&mut self.check_timeouts_at, grace_ends);
@@ -110,7 +114,7 @@ impl State {
     }
 
     /// Stops the runner, and releases the run's messages that have no verdict.
-    fn release_run(&mut self, id: SlotId) {
+    pub(super) fn release_run(&mut self, id: SlotId) {
         let slot = &mut self.slots[id];
         if !matches!(slot.progress, Progress::RunningSince(_)) {
             return;

@@ -3,6 +3,9 @@
 mod ack_before;
 pub(super) mod cancel;
 pub(super) mod numbers;
+pub(super) mod unique;
+
+use std::sync::Arc;
 
 use brimful_broker::{HeldBy, Verdict};
 use smallvec::SmallVec;
@@ -10,6 +13,7 @@ use tokio::time::Instant;
 
 use self::cancel::Cancelling;
 use super::admit::{Deferral, KeyPermits, Permit};
+use super::marks::Wait;
 use super::state::{Action, State, no_later_than};
 use super::table::{EntryId, SlotId, Stage};
 use crate::handler::Answer;
@@ -94,6 +98,7 @@ impl State {
             messages.push(cx.clone());
             if let Some(entry) = self.table.set_stage(*entry, Stage::Running) {
                 entry.slot = Some(id);
+                self.marks.has_started |= entry.wait == Wait::MarkedPrefetched;
             }
         }
         Run { slot: id, route: slot.permit.route, messages }
@@ -128,13 +133,17 @@ impl State {
         let deferral = self.admission.observe(*permit, cx, &answer, now, &mut self.actions);
         let needs_verdict = self.table.is_running_in(entry, id);
         match answer {
+            Ok(()) if needs_verdict && self.policy.keeps_finished => {
+                self.decide(entry, Verdict::Done(Arc::new(cx.routed.reported.output())))
+            }
             Ok(()) if needs_verdict => self.decide(entry, Verdict::Ack),
             Ok(()) => {}
             Err(failure) if needs_verdict && let Some(deferral) = deferral => {
                 let (Deferral::Message(after) | Deferral::Key(after)) = deferral;
+                let reason = Some(failure.reason().clone());
                 self.report_failure(failure, Some(cx.clone()), Consequence::Deferred(after));
                 match deferral {
-                    Deferral::Message(_) => self.return_to_broker(entry, Verdict::defer(after)),
+                    Deferral::Message(_) => self.return_to_broker(entry, Verdict::Defer { after, reason }),
                     Deferral::Key(_) => self.hold_for_key(entry, Some(after), after, HeldBy::Breaker, now),
                 }
             }

@@ -59,7 +59,7 @@ impl State {
         if wait.is_none() && !self.source.has_dead_letter_queue {
             let after = retry.delay(u32::MAX, 0.0).max(SHORTEST_STRANDED_WAIT);
             self.strand(&cx.routed.delivery.id);
-            self.return_to_broker(id, Verdict::retry(after));
+            self.return_to_broker(id, Verdict::Retry { after, reason: Some(failure.reason().clone()) });
             return self.report_failure(failure, Some(cx), Consequence::Stranded(after));
         }
         let has_followers = self.ordering_key(&cx.routed).is_some_and(|key| self.key_queues.has_followers(key));
@@ -67,7 +67,7 @@ impl State {
             None => self.decide(id, Verdict::Dead { reason: failure.reason().clone(), attempts: cx.attempt }),
             // A retry through the broker would send the followers back too, and some brokers count that as their attempt.
             Some(wait) if has_followers && !self.source.scheduling => self.back_off(id, now + wait),
-            Some(after) => self.return_to_broker(id, Verdict::retry(after)),
+            Some(after) => self.return_to_broker(id, Verdict::Retry { after, reason: Some(failure.reason().clone()) }),
         }
         self.report_failure(failure, Some(cx), wait.map_or(Consequence::Dead, Consequence::Retry));
     }
@@ -187,7 +187,9 @@ impl State {
             _ => &mut self.totals.acknowledged,
         };
         *total += 1;
-        if !self.stranded.is_empty() && matches!(entry.stage(), Stage::Settling(Verdict::Ack | Verdict::Dead { .. })) {
+        if !self.stranded.is_empty()
+            && matches!(entry.stage(), Stage::Settling(Verdict::Ack | Verdict::Done(_) | Verdict::Dead { .. }))
+        {
             self.stranded.remove(&entry.routed.delivery.id);
         }
         if let Some(slot) = entry.slot {

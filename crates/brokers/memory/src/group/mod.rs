@@ -1,17 +1,25 @@
-//! One group's messages: ready, delayed, blocked behind a key, in flight or dead.
+//! One group's messages: ready, delayed, blocked behind a key, in flight, finished or dead.
 
+mod act;
+mod finished;
+mod index;
+mod look;
 mod receive;
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use brimful_broker::shared::chunks::page_of;
 use brimful_broker::shared::ids::Ids;
-use brimful_broker::{Content, DeadLetterPage, Delivery, Outcome, Receipt, Selection, Stats, Verdict};
+use brimful_broker::tracking::Output;
+use brimful_broker::{Content, DeadLetterPage, Delivery, MessageState, Outcome, Receipt, Selection, Stats, Verdict};
 use compact_str::CompactString;
 use slotmap::{DefaultKey, KeyData, SlotMap};
 use tokio::time::Instant;
 
+use self::finished::FinishedMessages;
+use self::index::Index;
+use crate::delayed::Delayed;
 use crate::key_order::KeyOrder;
 use crate::members::{MemberId, Members};
 use crate::partitioner::detach_body;
@@ -22,10 +30,17 @@ struct Lease {
     item: Item,
     member: MemberId,
     ends_at: Instant,
+    is_prefetched: bool,
+    cancelled: Option<Box<Cancelled>>,
+}
+
+struct Cancelled {
+    at: Instant,
+    keep: Duration,
 }
 
 struct Dead {
-    message: Stored,
+    item: Item,
     /// As the consumer read it, which may be from a header or the body.
     message_type: Option<CompactString>,
     /// Only the text is kept, since the handler's error may be of any size.
@@ -39,15 +54,16 @@ pub(crate) struct Group {
     ready: Subqueues,
     /// For each partition, the member that has its messages in flight, and how many. A new owner waits until there are none.
     holders: Vec<Option<(MemberId, usize)>>,
-    /// Messages that wait for a delay or a retry, by due time and position.
-    delayed: BTreeMap<(Instant, u64), Item>,
+    delayed: Delayed,
     /// Set in an ordered group.
     key_order: Option<KeyOrder>,
     leases: SlotMap<DefaultKey, Lease>,
     /// No lease ends before this.
     check_leases_at: Option<Instant>,
     dead: BTreeMap<u64, Dead>,
-    /// Both counts include dead letters.
+    finished: FinishedMessages,
+    index: Option<Box<Index>>,
+    /// Both counts include dead letters, and no other finished message.
     message_count: usize,
     byte_count: usize,
 }
@@ -58,7 +74,9 @@ impl Group {
             members: Members::new(partitions),
             ready: Subqueues::new(partitions),
             holders: vec![None; partitions],
-            delayed: BTreeMap::new(),
+            delayed: Delayed::default(),
+            finished: FinishedMessages::default(),
+            index: None,
             key_order: None,
             leases: SlotMap::new(),
             check_leases_at: None,
@@ -83,7 +101,8 @@ impl Group {
     pub fn add(&mut self, message: Stored, position: u64, now: Instant) {
         self.message_count += 1;
         self.byte_count += message.content.size();
-        self.enqueue(Item { due: message.due, message, position, attempts: 0, set_aside: None }, now);
+        self.index.iter_mut().for_each(|index| index.insert(message.number, position, message.content.key.clone()));
+        self.enqueue(Item { due: message.due, message, position, attempts: 0, set_aside: None, notes: None }, now);
     }
 
     fn uncount(&mut self, message: &Stored) {
@@ -111,7 +130,7 @@ impl Group {
     fn schedule(&mut self, mut item: Item, now: Instant) {
         if item.due > now {
             detach_body(&mut item.message.content);
-            self.delayed.insert((item.due, item.position), item);
+            self.delayed.insert(item);
         } else {
             self.ready.insert(item, now);
         }
@@ -131,9 +150,10 @@ impl Group {
         if ordered == self.key_order.is_some() || !self.members.is_empty() {
             return ordered == self.key_order.is_some();
         }
+        self.end_leases(|lease| lease.cancelled.is_some(), now);
         let mut items = self.ready.drain();
         items.extend(self.leases.drain().map(|(_, lease)| lease.item));
-        items.extend(std::mem::take(&mut self.delayed).into_values());
+        items.extend(std::mem::take(&mut self.delayed).into_items());
         items.extend(self.key_order.take().into_iter().flat_map(KeyOrder::into_items));
         self.holders.fill(None);
         self.key_order = ordered.then(KeyOrder::default);
@@ -157,18 +177,12 @@ impl Group {
     pub fn advance_to(&mut self, now: Instant) -> bool {
         let mut changed = self.members.drop_stalled(now);
         changed |= self.ready.advance_to(now);
-        while let Some(first) = self.delayed.first_entry().filter(|first| first.key().0 <= now) {
-            let item = first.remove();
+        while let Some(item) = self.delayed.pop_due(now) {
             self.schedule(item, now);
             changed = true;
         }
         if self.check_leases_at.is_some_and(|at| at <= now) {
-            let ended: Vec<_> =
-                self.leases.iter().filter(|(_, lease)| lease.ends_at <= now).map(|(key, _)| key).collect();
-            for key in ended {
-                self.end_lease(key, now).into_iter().for_each(|item| self.requeue(item, now));
-                changed = true;
-            }
+            changed |= self.end_leases(|lease| lease.ends_at <= now, now);
             self.check_leases_at = self.leases.values().map(|lease| lease.ends_at).min();
         }
         changed
@@ -176,7 +190,7 @@ impl Group {
 
     /// When [`Self::advance_to`] may next have something to do.
     pub fn next_event(&self) -> Option<Instant> {
-        let next_due = self.delayed.first_key_value().map(|((due, _), _)| *due);
+        let next_due = self.delayed.next_due();
         [next_due, self.check_leases_at, self.members.next_stall(), self.ready.next_event()].into_iter().flatten().min()
     }
 
@@ -189,13 +203,27 @@ impl Group {
             .map(|_| key)
     }
 
+    /// Takes these leases' messages back without a verdict, and tells whether there were any.
+    fn end_leases(&mut self, ends: impl Fn(&Lease) -> bool, now: Instant) -> bool {
+        let ended: Vec<_> = self.leases.iter().filter(|(_, lease)| ends(lease)).map(|(key, _)| key).collect();
+        for key in &ended {
+            self.end_lease(*key, now).into_iter().for_each(|item| self.requeue(item, now));
+        }
+        !ended.is_empty()
+    }
+
+    /// Gives the lease's message, unless it is cancelled, which finishes it.
     #[inline(always)]
     fn end_lease(&mut self, key: DefaultKey, now: Instant) -> Option<Item> {
-        let item = self.leases.remove(key)?.item;
+        let Lease { mut item, is_prefetched, cancelled, .. } = self.leases.remove(key)?;
         self.ready.uncount_lease(&item.message, now);
         let holder = &mut self.holders[item.message.partition];
         *holder = holder.filter(|(_, held)| *held > 1).map(|(member, held)| (member, held - 1));
-        Some(item)
+        let Some(cancelled) = cancelled else { return Some(item) };
+        item.attempts -= u32::from(is_prefetched);
+        self.unblock_next(&item.message, now);
+        self.finish(item, MessageState::Cancelled, Output::default(), cancelled.keep, cancelled.at);
+        None
     }
 
     pub fn extend(&mut self, member: MemberId, receipt: Receipt, ends_at: Instant) -> Outcome {
@@ -204,16 +232,29 @@ impl Group {
         Outcome::Applied
     }
 
-    pub fn settle(&mut self, member: MemberId, delivery: &Delivery, verdict: &Verdict, now: Instant) -> Outcome {
-        let Some(mut item) = self.find_lease(member, delivery.receipt).and_then(|key| self.end_lease(key, now)) else {
-            return Outcome::Lost;
-        };
+    pub fn settle(
+        &mut self,
+        member: MemberId,
+        delivery: &Delivery,
+        verdict: &Verdict,
+        keep_finished: Duration,
+        now: Instant,
+    ) -> Outcome {
+        let Some(lease) = self.find_lease(member, delivery.receipt) else { return Outcome::Lost };
+        let Some(mut item) = self.end_lease(lease, now) else { return Outcome::Applied };
+        if let Some(reason) = verdict.last_error() {
+            item.notes.get_or_insert_default().last_error = Some(reason.to_string());
+        }
         item.attempts -= u32::from(!verdict.counts_attempt());
         item.set_aside = None;
         match verdict {
-            Verdict::Ack | Verdict::Done(_) => {
+            Verdict::Ack => {
                 self.unblock_next(&item.message, now);
-                self.uncount(&item.message);
+                self.finish(item, MessageState::Done, Output::default(), Duration::ZERO, now);
+            }
+            Verdict::Done(output) => {
+                self.unblock_next(&item.message, now);
+                self.finish(item, MessageState::Done, Output::clone(output), keep_finished, now);
             }
             Verdict::Release => self.requeue(item, now),
             Verdict::SetAside { label, by } => {
@@ -235,9 +276,9 @@ impl Group {
                 self.unblock_next(&item.message, now);
                 detach_body(&mut item.message.content);
                 let (message_type, at) = (delivery.content.message_type.clone(), SystemTime::now());
-                let dead =
-                    Dead { message: item.message, message_type, reason: reason.to_string(), attempts: *attempts, at };
-                self.dead.insert(dead.message.number, dead);
+                self.index.iter_mut().for_each(|index| index.finish(item.position));
+                let dead = Dead { item, message_type, reason: reason.to_string(), attempts: *attempts, at };
+                self.dead.insert(dead.item.message.number, dead);
             }
         }
         Outcome::Applied
@@ -245,7 +286,7 @@ impl Group {
 
     fn items(&self) -> impl Iterator<Item = &Item> {
         let leased = self.leases.values().map(|lease| &lease.item);
-        self.ready.items().chain(leased).chain(self.delayed.values()).chain(self.blocked())
+        self.ready.items().chain(leased).chain(self.delayed.items()).chain(self.blocked())
     }
 
     fn blocked(&self) -> impl Iterator<Item = &Item> {
@@ -254,7 +295,7 @@ impl Group {
 
     /// Everything stored, dead letters included.
     pub fn messages(&self) -> impl Iterator<Item = &Stored> {
-        self.items().map(|item| &item.message).chain(self.dead.values().map(|dead| &dead.message))
+        self.items().map(|item| &item.message).chain(self.dead.values().map(|dead| &dead.item.message))
     }
 
     pub fn stats(&self, now: Instant) -> Stats {
@@ -274,7 +315,7 @@ impl Group {
 
     pub fn dead_letters(&self, ids: &Ids, limit: usize, after: u64) -> DeadLetterPage {
         let letters = self.dead.range(after + 1..).map(|(number, dead)| {
-            let content = Content { message_type: dead.message_type.clone(), ..dead.message.content.clone() };
+            let content = Content { message_type: dead.message_type.clone(), ..dead.item.message.content.clone() };
             Ok(content.into_dead_letter(ids.id(*number).into(), dead.reason.clone(), dead.attempts, dead.at))
         });
         page_of(letters, limit).unwrap_or_else(|never: std::convert::Infallible| match never {})
@@ -286,7 +327,10 @@ impl Group {
             None => std::mem::take(&mut self.dead).into_values().collect(),
             Some(numbers) => numbers.iter().filter_map(|number| self.dead.remove(number)).collect(),
         };
-        taken.iter().for_each(|dead| self.uncount(&dead.message));
-        taken.into_iter().map(|dead| dead.message).collect()
+        for dead in &taken {
+            self.uncount(&dead.item.message);
+            self.index.iter_mut().for_each(|index| index.remove(dead.item.position));
+        }
+        taken.into_iter().map(|dead| dead.item.message).collect()
     }
 }

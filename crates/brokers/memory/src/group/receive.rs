@@ -138,7 +138,13 @@ impl Receive<'_> {
         self.bytes += item.message.content.size();
         let (id, content) = (self.ids.id(item.message.number), item.message.content.clone());
         let (attempt, position, was_set_aside) = (item.attempts, item.position, item.set_aside.is_some());
-        let lease = self.group.leases.insert(Lease { item, member: self.member, ends_at: self.ends_at });
+        let lease = self.group.leases.insert(Lease {
+            item,
+            member: self.member,
+            ends_at: self.ends_at,
+            is_prefetched: false,
+            cancelled: None,
+        });
         let delivery = Delivery::new(id, content, attempt, Receipt { position, lease_id: lease.data().as_ffi() });
         self.deliveries.push_mut(delivery).was_set_aside = was_set_aside;
     }

@@ -62,6 +62,16 @@ impl KeyState {
         item
     }
 
+    pub fn remove(&mut self, position: u64) -> Option<Item> {
+        let item = self.subqueues.iter_mut().find_map(|subqueue| subqueue.ready.remove(position));
+        self.subqueues.retain(|subqueue| !subqueue.ready.is_empty());
+        item
+    }
+
+    fn held_by(&self, turns: KeyTurns, now: Instant) -> Option<HeldBy> {
+        self.held_by.or((!self.is_allowed(turns, now)).then_some(HeldBy::Limit))
+    }
+
     /// Counts one more lease against the window and the spacing.
     pub fn count_lease(&mut self, turns: KeyTurns, now: Instant) {
         self.leased += 1;
@@ -156,13 +166,21 @@ impl Keys {
     pub fn held(&self, now: Instant) -> impl Iterator<Item = Held> {
         let mut counts = BTreeMap::new();
         for state in self.states.values() {
-            let by = state.held_by.or((!state.is_allowed(self.turns, now)).then_some(HeldBy::Limit));
+            let by = state.held_by(self.turns, now);
             let unlabelled = state.subqueues.iter().filter(|subqueue| subqueue.rotation.label.is_none());
             for (by, subqueue) in unlabelled.filter_map(|subqueue| Some((by?, subqueue))) {
                 *counts.entry(by).or_insert(0) += subqueue.ready.len() as u64;
             }
         }
         counts.into_iter().map(|(by, count)| Held::new(None, by, count))
+    }
+
+    pub fn held_by(&self, key: &str, now: Instant) -> Option<HeldBy> {
+        self.states.get(key)?.held_by(self.turns, now)
+    }
+
+    pub fn get(&self, key: &str, position: u64) -> Option<&Item> {
+        self.states.get(key)?.subqueues.iter().find_map(|subqueue| subqueue.ready.get(position))
     }
 
     pub fn items(&self) -> impl Iterator<Item = &Item> {

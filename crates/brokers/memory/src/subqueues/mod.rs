@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brimful_broker::{Held, HeldBy, KeyTurns, Priority};
+use brimful_broker::{Held, HeldBy, KeyTurns, Priority, WaitsFor};
 use compact_str::CompactString;
 use tokio::time::Instant;
 
@@ -16,7 +16,7 @@ use self::keys::Keys;
 pub(crate) use self::rotations::RotationId;
 use self::rotations::{Rotations, SharedPart, Turn};
 use crate::partitioner::detach_body;
-use crate::ready_queue::{Item, Stored};
+use crate::ready_queue::{Item, ReadyQueue, Stored};
 
 pub(crate) struct Subqueues {
     partitions: usize,
@@ -94,7 +94,7 @@ impl Subqueues {
                 item
             }
         };
-        self.rotations.count_out(&cursor.rotation, turn);
+        self.rotations.count_out(&cursor.rotation, Some(turn));
         Some(item)
     }
 
@@ -197,7 +197,33 @@ impl Subqueues {
         self.keys.iter().flat_map(|keys| keys.held(now)).chain(self.rotations.held()).collect()
     }
 
+    /// What holds a ready message back, if anything does.
+    pub fn hold_of(&self, item: &Item, now: Instant) -> Option<WaitsFor> {
+        let by = match item.label() {
+            Some(label) => self.rotations.held_by(label),
+            None => self.keys.as_ref()?.held_by(item.message.content.key.as_ref()?, now),
+        };
+        Some(WaitsFor::Hold { route: item.label().map(ToString::to_string), by: by? })
+    }
+
+    pub fn get(&self, position: u64, key: Option<&CompactString>) -> Option<&Item> {
+        match self.keys.as_ref().zip(key) {
+            Some((keys, key)) => keys.get(key, position),
+            None => self.rotations.shared().find_map(|part| part.get(position)),
+        }
+    }
+
+    pub fn remove(&mut self, position: u64, key: Option<&CompactString>, now: Instant) -> Option<Item> {
+        let (id, partition) = self.get(position, key).map(|item| (RotationId::of(item), item.message.partition))?;
+        let item = match self.keys.as_mut().zip(key) {
+            Some((keys, key)) => keys.change(key, &mut self.rotations, now, |state, _| state.remove(position)),
+            None => self.rotations.get_mut(&id)?.shared[partition].ready.remove(position),
+        };
+        self.rotations.count_out(&id, None);
+        item
+    }
+
     pub fn items(&self) -> impl Iterator<Item = &Item> {
-        self.rotations.items().chain(self.keys.iter().flat_map(Keys::items))
+        self.rotations.shared().flat_map(ReadyQueue::items).chain(self.keys.iter().flat_map(Keys::items))
     }
 }

@@ -99,12 +99,12 @@ impl Rotations {
         rotation
     }
 
-    /// Counts a message that has left its subqueue, and drops its label if it was the last.
+    /// Counts a message that has left its subqueue, and drops its label if it was the last. One that is leased takes a `turn`.
     #[inline]
-    pub fn count_out(&mut self, id: &RotationId, turn: Turn) {
+    pub fn count_out(&mut self, id: &RotationId, turn: Option<Turn>) {
         if let Some(rotation) = self.get_mut(id) {
             rotation.len -= 1;
-            rotation.last_taken = turn;
+            rotation.last_taken = turn.unwrap_or(rotation.last_taken);
         }
         if let Some(label) = id.label.as_ref().filter(|label| self.labels.get(*label).is_some_and(|it| it.len() == 0)) {
             self.labels.remove(label);
@@ -129,10 +129,14 @@ impl Rotations {
         self.labels.iter().map(|(name, label)| Held::new(Some(name.to_string()), label.by, label.len() as u64))
     }
 
-    /// The messages that are not in a key's subqueue.
-    pub fn items(&self) -> impl Iterator<Item = &Item> {
+    pub fn held_by(&self, label: &str) -> Option<HeldBy> {
+        self.labels.get(label).map(|label| label.by)
+    }
+
+    /// The messages that are not in a key's subqueue, by part.
+    pub fn shared(&self) -> impl Iterator<Item = &ReadyQueue> {
         let rotations = self.labels.values().flat_map(|label| &label.rotations).chain(&self.unlabelled);
-        rotations.flat_map(|rotation| &rotation.shared).flat_map(|part| part.ready.items())
+        rotations.flat_map(|rotation| &rotation.shared).map(|part| &part.ready)
     }
 
     /// Removes the messages that are not in a key's subqueue, and forgets all else but what holds each label back.
