@@ -52,6 +52,6 @@ pub use self::inspect::{DeadLetter, DeadLetterPage, Member, Selection, Stats};
 pub use self::json_field::{FieldPath, without_byte_order_mark};
 pub use self::message::{Content, Delivery, Outgoing, Receipt};
 pub use self::message_info::{MessageInfo, MessageState, WaitsFor};
-pub use self::reason::{BoxError, Reason};
+pub use self::reason::{BoxError, Reason, shorten};
 pub use self::scheduling::{Held, HeldBy, KeyTurns, Priority};
 pub use self::source::{Outcome, ReceiveRequest, Source, Verdict};

@@ -20,7 +20,7 @@ const MAX_CAUSES: usize = 16;
 pub struct Reason(Arc<(String, BoxError)>);
 
 impl Reason {
-    /// The text is the error and its causes on one line, cut to [`MAX_REASON_BYTES`].
+    /// The text is the error and its causes on one line, [shortened](shorten) to [`MAX_REASON_BYTES`].
     pub fn new(error: impl Into<BoxError>) -> Self {
         let error = error.into();
         Self(Arc::new((describe(&*error), error)))
@@ -43,8 +43,17 @@ fn describe(error: &(dyn Error + 'static)) -> String {
             text = format!("{text}: {cause}");
         }
     }
-    text.truncate(text.floor_char_boundary(MAX_REASON_BYTES));
-    text
+    shorten(text, MAX_REASON_BYTES)
+}
+
+/// Cuts the middle out of a text of over `limit` bytes. A reason begins with its status, and a traceback ends with its cause.
+pub fn shorten(text: String, limit: usize) -> String {
+    const GAP: char = '…';
+    if text.len() <= limit {
+        return text;
+    }
+    let half = limit.saturating_sub(GAP.len_utf8()) / 2;
+    format!("{}{GAP}{}", &text[..text.floor_char_boundary(half)], &text[text.ceil_char_boundary(text.len() - half)..])
 }
 
 impl Deref for Reason {

@@ -1,5 +1,6 @@
 //! The optional trait behind schedules.
 
+use std::fmt::Debug;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
@@ -11,7 +12,7 @@ use crate::message::Outgoing;
 /// Keeps one record for each schedule of a queue, for good. The record is a short text that only Brimful's scheduler reads.
 /// Groups play no part, and a record alone creates no queue.
 #[async_trait]
-pub trait ScheduleStore: Send + Sync {
+pub trait ScheduleStore: Debug + Send + Sync {
     /// The schedule's record, and the time.
     async fn read_schedule(&self, address: &Address, name: &str) -> Result<StoredSchedule>;
 

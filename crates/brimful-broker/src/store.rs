@@ -68,7 +68,7 @@ pub trait Store: Send + Sync {
 /// Names one record. No part has a control character.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
-    /// What the record is for, in one word: `once`, `idempotency`, `pause` or `unrouted`.
+    /// What the record is for, in one word: `once`, `idempotency`, `pause`, `schedule` or `unrouted`.
     pub kind: &'static str,
     /// The name of the `once`, or of the queue.
     pub name: Arc<str>,

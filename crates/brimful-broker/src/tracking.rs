@@ -24,6 +24,7 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::address::Address;
 use crate::error::{Error, Result};
@@ -126,8 +127,9 @@ pub struct Purged {
     pub next: Option<String>,
 }
 
-/// The answer to a publish.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The answer to a publish. It is serialized as its id alone, unless it is a duplicate.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, Serialize)]
+#[serde(from = "Recorded", into = "Recorded")]
 #[non_exhaustive]
 pub struct Published {
     /// The message's id, or that of the waiting message that absorbed it.
@@ -145,6 +147,29 @@ impl Published {
     /// For a broker whose message with this id has absorbed it.
     pub fn absorbed_by(id: impl Into<String>) -> Self {
         Self { id: id.into(), is_duplicate: true }
+    }
+}
+
+/// A [`Published`] as an idempotency key records it. The first release recorded only the id.
+#[derive(Deserialize, Serialize)]
+#[serde(untagged)]
+enum Recorded {
+    Stored(String),
+    Absorbed { absorbed_by: String },
+}
+
+impl From<Recorded> for Published {
+    fn from(recorded: Recorded) -> Self {
+        match recorded {
+            Recorded::Stored(id) => Self::stored(id),
+            Recorded::Absorbed { absorbed_by } => Self::absorbed_by(absorbed_by),
+        }
+    }
+}
+
+impl From<Published> for Recorded {
+    fn from(Published { id, is_duplicate }: Published) -> Self {
+        if is_duplicate { Self::Absorbed { absorbed_by: id } } else { Self::Stored(id) }
     }
 }
 

@@ -1,9 +1,11 @@
 //! The command line.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use brimful::Priority;
+use brimful::{DeadLetterFilter, MessageState, Priority};
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Parser, Subcommand};
 
 /// Consumes queues, and calls your handlers over HTTP or as programs.
@@ -41,9 +43,19 @@ pub enum Command {
         /// Only this queue
         queue: Option<String>,
     },
-    /// List, redrive or delete dead letters
+    /// Find messages, and cancel them or run them now
+    #[command(subcommand)]
+    Messages(Messages),
+    /// Delete a queue's waiting messages
+    Purge(Purge),
+    /// List, redrive or delete dead letters, or count them by cause
     #[command(subcommand)]
     Dead(Dead),
+    /// Show each schedule's last and next ticks, or run one now
+    Schedules {
+        #[command(subcommand)]
+        action: Option<Schedules>,
+    },
     /// List a queue's groups, or remove an abandoned one
     #[command(subcommand)]
     Group(Group),
@@ -51,7 +63,7 @@ pub enum Command {
     Push(Push),
     /// Write a commented settings file
     Init,
-    /// Check the settings, and reach each broker
+    /// Check the settings, reach each broker, and show each schedule's next ticks
     Check,
     /// Print the JSON Schema of the settings file, for editors
     Schema,
@@ -127,6 +139,12 @@ pub struct PublishOptions {
     /// Keep the messages from consumers for this long, such as 30s or 2h
     #[arg(long, value_name = "DURATION", value_parser = crate::text::duration)]
     pub delay: Option<Duration>,
+    /// Keep the messages from consumers until this time: 2030-01-31T09:00+09:00, or the same in local time
+    #[arg(long, value_name = "TIME", value_parser = crate::text::time, conflicts_with = "delay")]
+    pub at: Option<SystemTime>,
+    /// Take each unique key from this field; a waiting message with the same one absorbs the new one
+    #[arg(long, value_name = "FIELD")]
+    pub unique_field: Option<String>,
     /// How soon the messages run: high, normal or low
     #[arg(long, value_name = "PRIORITY", default_value_t)]
     pub priority: Priority,
@@ -136,17 +154,103 @@ pub struct PublishOptions {
 }
 
 #[derive(Debug, Subcommand)]
+pub enum Messages {
+    /// Show messages with their states; --json adds headers, bodies and results
+    List {
+        /// The queue
+        queue: String,
+        /// Only this state: ready, delayed, blocked, held, running, done, cancelled or dead
+        #[arg(long)]
+        state: Option<MessageState>,
+        #[command(flatten)]
+        choice: MessageChoice,
+        /// Stop after this many
+        #[arg(long, value_name = "COUNT")]
+        limit: Option<NonZeroUsize>,
+    },
+    /// Show one message, and what it waits for
+    Show {
+        /// The queue
+        queue: String,
+        /// The message's id
+        id: String,
+        /// First wait until it is finished, or for at most this long
+        #[arg(long, value_name = "DURATION", value_parser = crate::text::duration)]
+        wait: Option<Option<Duration>>,
+    },
+    /// Keep messages from ever running, and stop those that are
+    Cancel(MessageIds),
+    /// End messages' delays or backoffs
+    RunNow(MessageIds),
+}
+
+// An empty value is refused, since an unset shell variable would otherwise choose everything or nothing.
+#[derive(Debug, clap::Args)]
+pub struct MessageChoice {
+    /// Only this type
+    #[arg(long = "type", value_name = "TYPE", value_parser = NonEmptyStringValueParser::new())]
+    pub message_type: Option<String>,
+    /// Only this key
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    pub key: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct MessageIds {
+    /// The queue
+    pub queue: String,
+    /// The messages' ids
+    #[arg(value_name = "ID", required = true)]
+    pub ids: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Purge {
+    /// The queue
+    pub queue: String,
+    #[command(flatten)]
+    pub choice: MessageChoice,
+    /// Go ahead; without this nothing is deleted
+    #[arg(long)]
+    pub yes: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Schedules {
+    /// Show each schedule's last and next ticks; the default
+    List,
+    /// Publish a schedule's message now, apart from its ticks
+    Run {
+        /// The schedule
+        name: String,
+    },
+}
+
+#[derive(Debug, Subcommand)]
 pub enum Dead {
     /// Show dead letters with their reasons; --json adds headers and bodies
     List {
         /// The queue
         queue: String,
         /// Only these
-        #[arg(value_name = "ID")]
+        #[arg(value_name = "ID", conflicts_with = "DeadFilter")]
         ids: Vec<String>,
+        #[command(flatten)]
+        filter: DeadFilter,
+    },
+    /// Count all dead letters by cause
+    Causes {
+        /// The queue
+        queue: String,
     },
     /// Queue dead letters again, with their attempts reset
-    Redrive(DeadSelection),
+    Redrive {
+        #[command(flatten)]
+        selection: DeadSelection,
+        /// Give the one dead letter this file, or - for standard input, in place of its body
+        #[arg(long, value_name = "FILE", requires = "ids", conflicts_with_all = ["all", "DeadFilter"])]
+        body: Option<PathBuf>,
+    },
     /// Delete dead letters for good
     Delete(DeadSelection),
 }
@@ -156,11 +260,40 @@ pub struct DeadSelection {
     /// The queue
     pub queue: String,
     /// The dead letters' ids
-    #[arg(value_name = "ID", required_unless_present = "all", conflicts_with = "all")]
+    #[arg(value_name = "ID", required_unless_present_any = ["all", "DeadFilter"], conflicts_with_all = ["all", "DeadFilter"])]
     pub ids: Vec<String>,
     /// Every dead letter
     #[arg(long)]
     pub all: bool,
+    #[command(flatten)]
+    pub filter: DeadFilter,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct DeadFilter {
+    /// Only this type
+    #[arg(long = "type", value_name = "TYPE", value_parser = NonEmptyStringValueParser::new())]
+    pub message_type: Option<String>,
+    /// Only this key
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    pub key: Option<String>,
+    /// Only the cause with this id, from `dead causes`
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    pub cause: Option<String>,
+    /// Only those whose reason or body has this text, in any letter case
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    pub contains: Option<String>,
+    /// Only those that died no later than this: 2030-01-31T09:00+09:00, or the same in local time
+    #[arg(long, value_name = "TIME", value_parser = crate::text::exact_time)]
+    pub before: Option<SystemTime>,
+}
+
+impl From<DeadFilter> for DeadLetterFilter {
+    fn from(DeadFilter { message_type, key, cause, contains, before }: DeadFilter) -> Self {
+        let filter = message_type.into_iter().fold(Self::default(), Self::message_type);
+        let filter = cause.into_iter().fold(key.into_iter().fold(filter, Self::key), Self::cause);
+        before.into_iter().fold(contains.into_iter().fold(filter, Self::contains), Self::before)
+    }
 }
 
 #[derive(Debug, Subcommand)]

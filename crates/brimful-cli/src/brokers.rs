@@ -10,6 +10,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::creators::Creator;
 use crate::error::UsageError;
+use crate::schedules::QueueSchedule;
 use crate::settings::{LimitSettings, Located, PushSettings, QueueSettings, Route, Settings};
 use crate::targets::{Guarantees, Targets, add_push_route};
 
@@ -77,7 +78,11 @@ impl<'a> Brokers<'a> {
             .with_type_field(&settings.type_field)
             .with_body_field(&settings.body_field)
             .with_broadcast(settings.broadcast)
+            .with_keep_finished(settings.keep_finished)
             .with_create(settings.create);
+        if !settings.keep_finished.is_zero() {
+            queue.check().with_context(|| self.settings.location(settings.line))?;
+        }
         let queue = set(queue, settings.unwrap.clone(), Queue::with_unwrap);
         Ok(set(queue, settings.dead_letter_queue.as_ref(), Queue::with_dead_letter_queue))
     }
@@ -173,6 +178,17 @@ impl<'a> Brokers<'a> {
             queues.insert(name.clone(), self.queue_with_store(name).await?);
         }
         Ok(queues)
+    }
+
+    /// Every schedule of the settings, checked against its queue.
+    pub async fn schedules(&mut self) -> anyhow::Result<IndexMap<String, QueueSchedule>> {
+        let mut schedules = IndexMap::new();
+        for (name, settings) in &self.settings.schedules {
+            let (schedule, queue) = (settings.schedule.clone(), self.queue_with_store(&settings.queue).await?);
+            queue.check_schedule(&schedule).with_context(|| self.settings.location(settings.line))?;
+            schedules.insert(name.clone(), QueueSchedule { schedule, queue_name: settings.queue.clone(), queue });
+        }
+        Ok(schedules)
     }
 
     /// What is doubtful in the settings. It fails if two queues would take each other's messages, or a limit

@@ -5,9 +5,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brimful::{DrainReport, ErrorKind, Queue, Stats, Subscription};
+use brimful::{DrainReport, ErrorKind, Queue, Scheduler, Stats, Subscription};
 use brimful_push::{Notifications, Sending};
 use futures_util::future::{join_all, try_join_all};
+use indexmap::map::Entry;
 use indexmap::{IndexMap, IndexSet};
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
@@ -15,6 +16,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::creators::Creator;
 use crate::monitor::Monitor;
+use crate::schedules::QueueSchedule;
 
 pub struct Server {
     pub reloadable: RwLock<Reloadable>,
@@ -31,6 +33,9 @@ pub struct Server {
 pub struct Reloadable {
     pub queues: Arc<IndexMap<String, Queue>>,
     pub creators: Arc<IndexMap<String, Arc<Creator>>>,
+    pub schedules: Arc<IndexMap<String, QueueSchedule>>,
+    /// Those of the schedules that this server is running.
+    pub schedulers: IndexMap<String, Scheduler>,
     /// Those of the queues that have routes. A subscription stays here while a reload drains it, so that a shutdown
     /// waits for it too.
     pub subscriptions: IndexMap<String, Arc<Subscription>>,
@@ -50,6 +55,18 @@ impl Reloadable {
         }
         self.unstarted.shift_remove(name);
         self.subscriptions.insert(name.to_owned(), Arc::new(subscription));
+    }
+
+    /// Starts the schedules that are not running. They have been checked, so none should fail.
+    pub fn start_schedules(&mut self) {
+        for (name, QueueSchedule { schedule, queue, queue_name }) in self.schedules.iter() {
+            if let Entry::Vacant(entry) = self.schedulers.entry(name.clone()) {
+                match queue.start_schedule(schedule.clone()).map(|scheduler| entry.insert(scheduler)) {
+                    Ok(_) => tracing::info!(schedule = name, queue = queue_name, "scheduling"),
+                    Err(error) => tracing::error!("{error}"),
+                }
+            }
+        }
     }
 
     /// Pauses or resumes a queue in this process. False if it has no routes.
@@ -95,6 +112,10 @@ impl Server {
     /// Every queue of the settings.
     pub fn queues(&self) -> Arc<IndexMap<String, Queue>> {
         self.reloadable.read().queues.clone()
+    }
+
+    pub fn schedules(&self) -> Arc<IndexMap<String, QueueSchedule>> {
+        self.reloadable.read().schedules.clone()
     }
 
     pub fn creators(&self) -> Arc<IndexMap<String, Arc<Creator>>> {

@@ -22,6 +22,44 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
     print_line(serde_json::to_string(value)?)
 }
 
+/// Prints `{"NAME": […], "next": …}` piece by piece, so that a list of any length fits in memory.
+pub struct JsonList {
+    /// What comes before the next item.
+    prefix: String,
+}
+
+impl JsonList {
+    pub fn new(name: &str) -> Self {
+        Self { prefix: format!(r#"{{"{name}":["#) }
+    }
+
+    pub fn extend(&mut self, items: impl IntoIterator<Item = impl Serialize>) -> io::Result<()> {
+        let mut out = io::stdout().lock();
+        for item in items {
+            write!(out, "{}{}", std::mem::replace(&mut self.prefix, ",".to_owned()), serde_json::to_string(&item)?)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, next: Option<&str>) -> io::Result<()> {
+        print_line(format_args!(r#"{}],"next":{}}}"#, self.prefix.trim_end_matches(','), serde_json::json!(next)))
+    }
+}
+
+pub fn or_dash(text: &Option<String>) -> String {
+    text.clone().unwrap_or_else(|| "-".to_owned())
+}
+
+/// A reason on one line of about `width` characters. Both ends are kept: the start has the status, and the end has a
+/// program's last line of standard error.
+pub fn one_line(reason: &str, width: usize) -> String {
+    let characters: Vec<char> = reason.split_whitespace().collect::<Vec<_>>().join(" ").chars().collect();
+    if characters.len() <= width {
+        return characters.into_iter().collect();
+    }
+    characters[..width / 2].iter().chain(&['…']).chain(&characters[characters.len() - width / 2..]).collect()
+}
+
 /// Escapes control characters and bidirectional overrides, so that a user's text cannot control the terminal.
 pub fn escape_controls(text: &str) -> String {
     let is_control = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -26,11 +26,19 @@ pub fn rate(text: &str) -> Result<Rate, String> {
     count.zip(period).ok_or("write a number above zero and a period, as in 200/s, 30/m or 5/10s".to_owned())
 }
 
-pub fn time(text: &str) -> Result<SystemTime, String> {
+/// A time with its offset, or else in the system's time zone.
+pub fn exact_time(text: &str) -> Result<SystemTime, String> {
     let local = || jiff::tz::TimeZone::system().to_timestamp(text.parse()?);
     let exact = text.parse::<jiff::Timestamp>().or_else(|_| local()).ok().and_then(|at| at.try_into().ok());
-    let wait = || duration(text).ok().map(|wait| SystemTime::now() + wait);
-    exact.or_else(wait).ok_or("write a time such as 2030-01-31T09:00+09:00, or a wait such as 2h".to_owned())
+    exact.ok_or("write a time such as 2030-01-31T09:00+09:00".to_owned())
+}
+
+/// An [`exact_time`], or a wait from now.
+pub fn time(text: &str) -> Result<SystemTime, String> {
+    let wait = |problem| {
+        duration(text).map(|wait| SystemTime::now() + wait).map_err(|_| format!("{problem}, or a wait such as 2h"))
+    };
+    exact_time(text).or_else(wait)
 }
 
 pub fn encoding(name: &str) -> Result<&'static Encoding, String> {

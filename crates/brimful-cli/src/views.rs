@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use brimful::{DeadLetter, Held, HeldBy, Queue, Stats};
+use brimful::{DeadLetter, DeadLetterCause, Held, HeldBy, Queue, Stats};
 use brimful_push::{Accepted, Progress};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -22,9 +22,13 @@ pub struct Body<'a> {
 
 impl<'a> Body<'a> {
     pub fn of(bytes: &'a [u8]) -> Self {
-        let body = serde_json::from_slice(brimful::broker::without_byte_order_mark(bytes)).ok();
+        let body = as_json(bytes);
         Self { body, body_base64: body.is_none().then(|| BASE64.encode(bytes)) }
     }
+}
+
+pub fn as_json(bytes: &[u8]) -> Option<&RawValue> {
+    serde_json::from_slice(brimful::broker::without_byte_order_mark(bytes)).ok()
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -52,6 +56,38 @@ impl<'a> From<&'a DeadLetter> for DeadLetterView<'a> {
             attempts: letter.attempts,
             died_at: letter.died_at.map(timestamp),
         }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct CausesView<'a> {
+    causes: Vec<CauseView<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct CauseView<'a> {
+    id: &'a str,
+    r#type: Option<&'a str>,
+    pattern: &'a str,
+    count: u64,
+    /// The whole reason of the newest.
+    example: &'a str,
+    first_at: Option<String>,
+    last_at: Option<String>,
+}
+
+impl<'a> CausesView<'a> {
+    pub fn of(causes: &'a [DeadLetterCause]) -> Self {
+        let view = |cause: &'a DeadLetterCause| CauseView {
+            id: &cause.id,
+            r#type: cause.message_type.as_deref(),
+            pattern: &cause.pattern,
+            count: cause.count,
+            example: &cause.example,
+            first_at: cause.first_at.map(timestamp),
+            last_at: cause.last_at.map(timestamp),
+        };
+        Self { causes: causes.iter().map(view).collect() }
     }
 }
 

@@ -21,7 +21,11 @@
 //! | ride out an outage, or limit the rate | [`Failure::unavailable`], [`Consumer::rate_limit`] |
 //! | choose what runs next | [`Priority`], [`Consumer::fair`], [`RoutePolicy`] |
 //! | limit rate or concurrency over all servers | [`Limits`] |
-//! | watch failures | [`Consumer::on_error`], [`Queue::dead_letters`] |
+//! | watch failures | [`Consumer::on_error`], [`Queue::dead_letters`], [`Queue::dead_letter_causes`] |
+//! | find a message, and cancel it or run it now | [`Queue::message`], [`Queue::messages`], [`Queue::cancel`] |
+//! | keep a result, and wait for it | [`Queue::with_keep_finished`], [`Context::set_result`], [`Queue::wait_finished`] |
+//! | debounce | [`Message::with_unique_key`] |
+//! | publish by cron or at an interval | `Schedule`, with the default feature `schedules` |
 //! | pause, drain or stop | [`Subscription`], [`SubscriptionSet`] |
 //! | pause a group on every server | [`Queue::pause`] |
 //! | take text, Protobuf or another encoding | [`Payload`] |
@@ -33,6 +37,8 @@
 
 mod brokers;
 mod consumer;
+mod dead;
+mod digest;
 mod engine;
 mod handler;
 mod idle;
@@ -45,6 +51,8 @@ mod publish_batcher;
 mod queue;
 mod retry;
 mod route_policy;
+#[cfg(feature = "schedules")]
+mod schedule;
 mod subscription;
 mod subscription_set;
 mod trace;
@@ -69,6 +77,8 @@ pub use self::brokers::Broker;
 pub use self::brokers::connect::connect;
 pub use self::brokers::options::Envelope;
 pub use self::consumer::Consumer;
+pub use self::dead::DeadLetterCause;
+pub use self::dead::filter::DeadLetterFilter;
 pub use self::engine::activity::{Activity, Outage, RouteActivity, RunningHandler};
 pub use self::engine::report::{Counts, DrainReport, Health};
 pub use self::engine::unrouted::Unrouted;
@@ -88,6 +98,8 @@ pub use self::once::{Claim, Once};
 pub use self::queue::Queue;
 pub use self::retry::Retry;
 pub use self::route_policy::RoutePolicy;
+#[cfg(feature = "schedules")]
+pub use self::schedule::{Missed, Schedule, Scheduler};
 pub use self::subscription::Subscription;
 pub use self::subscription_set::SubscriptionSet;
 #[cfg(feature = "opentelemetry")]

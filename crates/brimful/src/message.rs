@@ -86,6 +86,11 @@ impl Message {
         if key.as_ref().is_empty() { self } else { self.with_header(UNIQUE_HEADER, key.as_ref()) }
     }
 
+    #[cfg(feature = "schedules")]
+    pub(crate) fn is_delayed(&self) -> bool {
+        self.at.is_some() || !self.delay.is_zero()
+    }
+
     fn delay_from_now(&self) -> Duration {
         self.at.map_or(self.delay, |at| at.duration_since(SystemTime::now()).unwrap_or_default())
     }

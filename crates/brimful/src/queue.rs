@@ -17,7 +17,7 @@ use crate::publish_batcher::{self, PublishBatcher};
 use crate::trace;
 use crate::tracking::TRACKING_BROKERS;
 
-const MAX_DEAD_LETTERS_PER_PAGE: usize = 1000;
+pub(crate) const MAX_DEAD_LETTERS_PER_PAGE: usize = 1000;
 
 /// A named sequence of messages, as one group of consumers sees it. Clones are cheap.
 ///
@@ -215,6 +215,11 @@ impl Queue {
     /// partitions.
     pub async fn assignment(&self) -> Result<Option<Vec<Member>>> {
         self.backend.assignment(self.checked()?).await
+    }
+
+    /// Checks its names and options, without reaching the broker. Every call does this too.
+    pub fn check(&self) -> Result<()> {
+        self.checked().map(drop)
     }
 
     /// The address, once it is known to be valid. A broker may use an invalid name for something of its own.

@@ -8,7 +8,8 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use brimful::broker::limits::MAX_HEADERS;
-use brimful::{Error, ErrorKind, Message, Priority, Queue};
+use brimful::broker::tracking::UNIQUE_HEADER;
+use brimful::{Error, ErrorKind, Message, Priority, Published, Queue};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::de::{Error as _, MapAccess, SeqAccess, Visitor};
@@ -18,7 +19,7 @@ use serde_json::value::RawValue;
 
 use super::openapi::{Api, Operation, schema_of};
 use super::problem::{Problem, describe_json_error, is_message_at_fault};
-use super::publish::{Id, delay, priority_names, trace_headers, within_timeout, within_timeout_once};
+use super::publish::{Id, delay, priority_names, time, trace_headers, within_timeout, within_timeout_once};
 use super::request::{JsonBody, NamedQueue, idempotency_key};
 use super::warnings::warn_of_ignored_headers;
 
@@ -33,14 +34,14 @@ const MIN_BYTES_PER_ENTRY: usize = 128;
 
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
-enum Published {
+enum EntryResult {
     Yes(Id),
     No { error: String },
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Results {
-    results: Vec<Published>,
+    results: Vec<EntryResult>,
 }
 
 pub(super) fn routes(api: Api) -> Api {
@@ -63,7 +64,7 @@ async fn publish_batch(
     warn_of_ignored_headers(
         &headers,
         |_| false,
-        "in a batch, each entry has its own type, key, delay, priority and headers",
+        "in a batch, each entry has its own type, key, delay, at, priority, unique and headers",
     );
     let (trace, key) = (Trace::of(&queue, &headers)?, idempotency_key(&headers)?);
     let Entries(entries) =
@@ -76,8 +77,9 @@ async fn publish_batch(
         None => within_timeout(publishing, &[]).await,
     }?;
     let status = if results.iter().all(Result::is_ok) { StatusCode::ACCEPTED } else { StatusCode::MULTI_STATUS };
-    let to_view =
-        |result: Result<_, _>| result.map_or_else(|error| Published::No { error }, |id| Published::Yes(Id { id }));
+    let to_view = |result: Result<_, _>| {
+        result.map_or_else(|error| EntryResult::No { error }, |published: Published| EntryResult::Yes(published.into()))
+    };
     Ok((status, Json(Results { results: results.into_iter().map(to_view).collect() })))
 }
 
@@ -85,9 +87,9 @@ async fn publish_in_parts(
     queue: Queue,
     entries: Vec<Result<Untraced, String>>,
     trace: Trace,
-) -> brimful::Result<Vec<Result<String, String>>> {
+) -> brimful::Result<Vec<Result<Published, String>>> {
     let entries_per_part = TRACE_BYTES_PER_PART / trace.bytes().max(1);
-    let mut results: Vec<brimful::Result<String>> = Vec::with_capacity(entries.len());
+    let mut results: Vec<brimful::Result<Published>> = Vec::with_capacity(entries.len());
     let (mut entries, mut outage) = (entries.into_iter(), None::<Error>);
     while entries.len() > 0 {
         let (start, mut messages) = (results.len(), Vec::new());
@@ -98,11 +100,11 @@ async fn publish_in_parts(
                 (Ok(_), Some(error)) => Err(error.clone()),
                 (Ok(untraced), None) => {
                     messages.push(trace.add_to(untraced));
-                    Ok(String::new())
+                    Ok(Published::stored(""))
                 }
             });
         }
-        let published = queue.publish_all(messages).await;
+        let published = queue.publish_all_detailed(messages).await;
         outage = outage.or_else(|| published.iter().find_map(server_fault).cloned());
         let unanswered = results[start..].iter_mut().filter(|result| result.is_ok());
         unanswered.zip(published).for_each(|(result, published)| *result = published);
@@ -114,7 +116,7 @@ async fn publish_in_parts(
     }
 }
 
-fn server_fault(result: &brimful::Result<String>) -> Option<&Error> {
+fn server_fault(result: &brimful::Result<Published>) -> Option<&Error> {
     result.as_ref().err().filter(|error| !is_message_at_fault(error))
 }
 
@@ -150,6 +152,10 @@ struct Entry<'a> {
     r#type: Option<String>,
     key: Option<String>,
     delay: Option<String>,
+    /// In place of `delay`: a time in RFC 3339.
+    at: Option<String>,
+    /// A unique key.
+    unique: Option<String>,
     #[schemars(extend("examples" = priority_names()))]
     priority: Option<String>,
     #[schemars(with = "Option<IndexMap<String, String>>")]
@@ -180,8 +186,15 @@ fn parse(entry: &RawValue) -> Result<Untraced, String> {
         .with_type(entry.r#type.unwrap_or_default())
         .with_key(entry.key.unwrap_or_default())
         .with_delay(entry.delay.as_deref().map_or(Ok(Duration::ZERO), delay)?);
+    let message = match (entry.at, entry.delay) {
+        (Some(_), Some(_)) => return Err("give either `delay` or `at`, and not both".to_owned()),
+        (Some(at), None) => message.with_time(time("`at`", &at)?),
+        (None, _) => message,
+    };
+    let mut headers = entry.headers.map(|headers| headers.0).unwrap_or_default();
+    headers.extend(entry.unique.filter(|key| !key.is_empty()).map(|key| (UNIQUE_HEADER.to_owned(), key)));
     let priority = entry.priority.map(|text| text.parse()).transpose().map_err(|error: Error| error.to_string())?;
-    Ok(Untraced(message, entry.headers.map(|headers| headers.0).unwrap_or_default(), priority))
+    Ok(Untraced(message, headers, priority))
 }
 
 /// Parsing stops at the limit on headers, since many small headers would take many times their size in memory.

@@ -40,6 +40,8 @@ enum Service {
         backend: usize,
         needs_store: bool,
     },
+    /// A lookup that may wait for its message to finish. Many of them must not keep publishers out.
+    Lookup,
     Once,
     Push,
     /// The routes that read every queue, and those that wait for nothing.
@@ -141,6 +143,9 @@ async fn budget_of(parts: &mut Parts, server: &Arc<Server>) -> (Service, String)
     if route.starts_with("/v1/queues/{queue}")
         && let Ok(NamedQueue { name, queue }) = NamedQueue::from_request_parts(parts, server).await
     {
+        if route.ends_with("/messages/{id}") {
+            return (Service::Lookup, name);
+        }
         let backend = Arc::as_ptr(queue.backend()).addr();
         (Service::Broker { backend, needs_store: parts.headers.contains_key(IDEMPOTENCY_KEY) }, name)
     } else if route.starts_with("/v1/once/") {

@@ -1,19 +1,28 @@
 use axum::Json;
 use axum::http::Method;
 use axum::response::{IntoResponse, Response};
-use brimful::Selection;
+use brimful::{DeadLetterFilter, Selection};
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::messages::MESSAGE_STATUSES;
 use super::openapi::{Api, Operation};
 use super::problem::Problem;
-use super::request::{JsonBody, ListQuery, NamedQueue};
-use crate::views::DeadLetterView;
+use super::publish::time;
+use super::request::{JsonBody, ListQuery, MessageBody, NamedMessage, NamedQueue, object_of, refuse_empty};
+use crate::args::DeadFilter;
+use crate::views::{CausesView, DeadLetterView};
 
-const DEFAULT_LIMIT: usize = 100;
 const MAX_IDS: usize = 100_000;
+const FILTERS: [(&str, &str); 5] = [
+    ("type", "Only this type"),
+    ("key", "Only this key"),
+    ("cause", "Only the cause with this id"),
+    ("contains", "Only those whose reason or body has this text, in any letter case"),
+    ("before", "Only those that died no later than this time, in RFC 3339"),
+];
 
 #[derive(Serialize, JsonSchema)]
 struct Page<'a> {
@@ -32,70 +41,110 @@ struct SelectionBody<Id> {
     ids: Option<Vec<Id>>,
     #[serde(default)]
     all: bool,
+    r#type: Option<String>,
+    key: Option<String>,
+    cause: Option<String>,
+    contains: Option<String>,
+    before: Option<String>,
+}
+
+enum Chosen {
+    Selection(Selection),
+    Matching(DeadLetterFilter),
 }
 
 pub(super) fn routes(api: Api) -> Api {
-    let limit = json!({ "type": "string", "pattern": "^(\\+?0*[1-9][0-9]*)?$" });
-    let list_operation = Operation::new("listDeadLetters", "A page of dead letters, oldest first");
+    let list_operation = Operation::new("listDeadLetters", "A page of dead letters, oldest first").limited();
     let list_operation =
-        list_operation.query("limit", limit, "A whole number; 100 by default, and a page ends at 1,000").paged();
-    let object = |needed: &str, ids, all| json!({ "type": "object", "properties": { "ids": ids, "all": all }, "required": [needed], "additionalProperties": false });
-    let by_ids = object(
-        "ids",
-        json!({ "type": "array", "items": { "type": "string" }, "maxItems": MAX_IDS }),
-        json!({ "const": false }),
-    );
-    let selection_schema =
-        json!({ "oneOf": [by_ids, object("all", json!({ "type": "null" }), json!({ "const": true }))] });
+        FILTERS.iter().fold(list_operation, |it, (name, text)| it.query(name, json!({ "type": "string" }), text));
+    let mut selection_schema = json!({
+        "type": "object",
+        "description": "Either `ids`, or `all`, or at least one filter",
+        "properties": {
+            "ids": { "type": ["array", "null"], "items": { "type": "string" }, "maxItems": MAX_IDS },
+            "all": { "type": "boolean" },
+        },
+        "additionalProperties": false,
+    });
+    for (name, text) in FILTERS {
+        selection_schema["properties"][name] =
+            json!({ "type": ["string", "null"], "minLength": 1, "description": text });
+    }
     let with_selection = |id, summary| Operation::new(id, summary).takes(selection_schema.clone()).gives::<Count>(200);
-    api.add(Method::GET, "/v1/queues/{queue}/dead", list, list_operation.gives::<Page<'_>>(200))
+    let causes_operation = Operation::new("listDeadLetterCauses", "Counts all dead letters by cause");
+    let correct_operation =
+        Operation::new("redriveCorrected", "Redrives one, with the request's body in place of its own");
+    let dead = |rest: &str| format!("/v1/queues/{{queue}}/dead{rest}");
+    api.add(Method::GET, &dead(""), list, list_operation.gives::<Page<'_>>(200))
+        .add(Method::GET, &dead("/causes"), causes, causes_operation.gives::<CausesView<'_>>(200))
+        .add(Method::POST, &dead("/redrive"), redrive, with_selection("redrive", "Queues dead letters again"))
+        .add(Method::POST, &dead("/delete"), delete, with_selection("deleteDeadLetters", "Deletes dead letters"))
         .add(
             Method::POST,
-            "/v1/queues/{queue}/dead/redrive",
-            redrive,
-            with_selection("redrive", "Queues dead letters again"),
-        )
-        .add(
-            Method::POST,
-            "/v1/queues/{queue}/dead/delete",
-            delete,
-            with_selection("deleteDeadLetters", "Deletes dead letters"),
+            &dead("/{id}/redrive"),
+            redrive_corrected,
+            correct_operation.takes_anything().gives::<Count>(200),
         )
 }
 
-async fn list(
-    NamedQueue { queue, .. }: NamedQueue,
-    ListQuery { limit, after, .. }: ListQuery,
-) -> Result<Response, Problem> {
-    let limit = limit.map_or(Some(DEFAULT_LIMIT), |text| text.parse().ok().filter(|limit| *limit > 0));
-    let limit = limit.ok_or_else(|| Problem::unprocessable("`limit` must be a whole number from 1"))?;
-    let page = queue.dead_letters(limit, after.as_deref()).await?;
+async fn list(NamedQueue { queue, .. }: NamedQueue, query: ListQuery) -> Result<Response, Problem> {
+    let limit = query.limit()?;
+    let ListQuery { r#type: message_type, key, cause, contains, before, after, .. } = query;
+    let filter = DeadFilter { message_type, key, cause, contains, before: before_time(before)? }.into();
+    let page = queue.dead_letters_matching(&filter, limit, after.as_deref()).await?;
     Ok(Json(Page { messages: page.messages.iter().map(Into::into).collect(), next: page.next.as_deref() })
         .into_response())
 }
 
+async fn causes(NamedQueue { queue, .. }: NamedQueue) -> Result<Response, Problem> {
+    Ok(Json(CausesView::of(&queue.dead_letter_causes().await?)).into_response())
+}
+
 async fn redrive(NamedQueue { queue, .. }: NamedQueue, body: JsonBody) -> Result<Json<Count>, Problem> {
-    Ok(Json(Count { count: queue.redrive(selection(body.json())?).await? }))
+    let count = match chosen(body.json())? {
+        Chosen::Selection(which) => queue.redrive(which).await,
+        Chosen::Matching(filter) => queue.redrive_matching(&filter).await,
+    }?;
+    Ok(Json(Count { count }))
 }
 
 async fn delete(NamedQueue { queue, .. }: NamedQueue, body: JsonBody) -> Result<Json<Count>, Problem> {
-    Ok(Json(Count { count: queue.delete_dead_letters(selection(body.json())?).await? }))
+    let count = match chosen(body.json())? {
+        Chosen::Selection(which) => queue.delete_dead_letters(which).await,
+        Chosen::Matching(filter) => queue.delete_dead_letters_matching(&filter).await,
+    }?;
+    Ok(Json(Count { count }))
 }
 
-fn selection(json: &[u8]) -> Result<Selection, Problem> {
-    const SHAPE: &str = r#"either {"ids": [...]} or {"all": true}"#;
-    let invalid = |error| Problem::of_json(&error, SHAPE);
+async fn redrive_corrected(NamedMessage(named, id): NamedMessage, body: MessageBody) -> Result<Json<Count>, Problem> {
+    if body.bytes.is_empty() {
+        let remedy = r#"send the corrected body, or keep its own with {"ids": [...]} to …/dead/redrive"#;
+        return Err(Problem::unprocessable(format!("the body is empty, and would replace the message's; {remedy}")));
+    }
+    let redriven = named.queue.redrive_with_body(id, body.bytes.clone()).await;
+    redriven.map_err(|error| Problem::of_kinds(error, &MESSAGE_STATUSES))?;
+    Ok(Json(Count { count: 1 }))
+}
+
+fn before_time(text: Option<String>) -> Result<Option<std::time::SystemTime>, Problem> {
+    text.map(|text| time("`before`", &text)).transpose().map_err(Problem::unprocessable)
+}
+
+fn chosen(json: &[u8]) -> Result<Chosen, Problem> {
+    const SHAPE: &str =
+        r#"either {"ids": [...]} or {"all": true}, or any of "type", "key", "cause", "contains" and "before""#;
     // The first pass only counts the ids, so a list that is too long is refused without being allocated.
-    if serde_json::from_slice::<SelectionBody<IgnoredAny>>(json)
-        .map_err(invalid)?
-        .ids
-        .is_some_and(|ids| ids.len() > MAX_IDS)
-    {
+    if object_of::<SelectionBody<IgnoredAny>>(json, SHAPE)?.ids.is_some_and(|ids| ids.len() > MAX_IDS) {
         return Err(Problem::unprocessable("the ids are over the limit of 100,000; split them, or take `all`"));
     }
-    match (serde_json::from_slice(json).map_err(invalid)?, json.trim_ascii_start().starts_with(b"{")) {
-        (SelectionBody { ids: Some(ids), all: false }, true) => Ok(Selection::Ids(ids)),
-        (SelectionBody { ids: None, all: true }, true) => Ok(Selection::All),
+    let SelectionBody { ids, all, r#type: message_type, key, cause, contains, before } = object_of(json, SHAPE)?;
+    refuse_empty([&message_type, &key, &cause, &contains, &before])?;
+    let filter: DeadLetterFilter =
+        DeadFilter { message_type, key, cause, contains, before: before_time(before)? }.into();
+    match (ids, all, filter != DeadLetterFilter::default()) {
+        (Some(ids), false, false) => Ok(Chosen::Selection(Selection::Ids(ids))),
+        (None, true, false) => Ok(Chosen::Selection(Selection::All)),
+        (None, _, true) => Ok(Chosen::Matching(filter)),
         _ => Err(Problem::unprocessable(format!("expected {SHAPE}"))),
     }
 }

@@ -7,6 +7,7 @@ mod connections;
 mod dashboard;
 mod dead;
 mod health;
+mod messages;
 mod metrics;
 mod once;
 mod openapi;
@@ -15,6 +16,7 @@ mod publish;
 mod push;
 mod queues;
 mod request;
+mod schedules;
 mod socket;
 mod waiting;
 mod warnings;
@@ -32,8 +34,17 @@ use self::problem::Problem;
 use crate::server::Server;
 
 pub fn router(server: Arc<Server>) -> Router {
-    let parts =
-        [publish::routes, batch::routes, queues::routes, dead::routes, once::routes, push::routes, health::routes];
+    let parts = [
+        publish::routes,
+        batch::routes,
+        queues::routes,
+        messages::routes,
+        dead::routes,
+        schedules::routes,
+        once::routes,
+        push::routes,
+        health::routes,
+    ];
     let api = parts.into_iter().fold(Api::default(), |api, add| add(api));
     with_fallbacks(api.into_router().merge(dashboard::routes()))
         .layer(from_fn_with_state(server.clone(), budget::charge))

@@ -42,6 +42,12 @@ impl Operation {
         self.query("after", json!({ "type": "string" }), "The `next` of the page before").fails(&[400, 422])
     }
 
+    /// A paged listing whose caller chooses the size of a page.
+    pub fn limited(self) -> Self {
+        let limit = json!({ "type": "string", "pattern": "^(\\+?0*[1-9][0-9]*)?$" });
+        self.query("limit", limit, "A whole number; 100 by default, and a page ends at 1,000").paged()
+    }
+
     pub fn header(self, name: &str, description: &str) -> Self {
         self.header_of(name, json!({ "type": "string" }), description)
     }

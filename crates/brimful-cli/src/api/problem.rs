@@ -1,6 +1,7 @@
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use brimful::ErrorKind;
+use brimful::broker::shorten;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -24,15 +25,6 @@ pub(super) struct ProblemView<'a> {
     status: u16,
     /// The cause, and the remedy.
     detail: &'a str,
-}
-
-/// Cuts the middle out of a long text. A parser's error can quote any amount of input, and ends with what it expected.
-fn shorten(text: String, limit: usize) -> String {
-    if text.len() <= limit {
-        return text;
-    }
-    let [start, end] = [limit / 2, text.len() - limit / 2].map(|at| text.floor_char_boundary(at));
-    format!("{}…{}", &text[..start], &text[end..])
 }
 
 /// The text of an error about a request's JSON. serde quotes a string that is in the wrong place, and this leaves it
@@ -101,7 +93,9 @@ impl From<brimful::Error> for Problem {
         let detail = error.to_string();
         let status = match error.kind() {
             ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            ErrorKind::InvalidMessage | ErrorKind::Conflict => StatusCode::UNPROCESSABLE_ENTITY,
+            ErrorKind::InvalidMessage | ErrorKind::Conflict | ErrorKind::Unsupported => {
+                StatusCode::UNPROCESSABLE_ENTITY
+            }
             // Only the broker or the store can read its cursors, and it has no kind of error for a wrong one.
             ErrorKind::Settings if detail.starts_with("`after` ") => StatusCode::UNPROCESSABLE_ENTITY,
             _ => StatusCode::SERVICE_UNAVAILABLE,

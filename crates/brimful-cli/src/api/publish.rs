@@ -1,10 +1,10 @@
 //! Publishing one message, and what a batch shares with it.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use axum::Json;
 use axum::http::{HeaderMap, Method, StatusCode};
-use brimful::{ErrorKind, Message, Priority, Queue};
+use brimful::{ErrorKind, Message, Priority, Published, Queue};
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -22,6 +22,15 @@ const HEADER_PREFIX: &str = "brimful-header-";
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Id {
     pub id: String,
+    /// Present if a waiting message with the same unique key absorbed it. The id is then that message's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub duplicate: bool,
+}
+
+impl From<Published> for Id {
+    fn from(Published { id, is_duplicate, .. }: Published) -> Self {
+        Self { id, duplicate: is_duplicate }
+    }
 }
 
 pub(super) fn routes(api: Api) -> Api {
@@ -29,6 +38,8 @@ pub(super) fn routes(api: Api) -> Api {
         .header("Brimful-Type", "The type")
         .header("Brimful-Key", "The key")
         .header("Brimful-Delay", "A delay, such as 30s")
+        .header("Brimful-At", "In place of a delay: a time in RFC 3339, before which it does not run")
+        .header("Brimful-Unique", "A unique key. While a message with it waits, that one absorbs this")
         .header_of("Brimful-Priority", json!({ "type": "string", "enum": priority_names() }), "The priority");
     api.add(
         Method::POST,
@@ -44,15 +55,21 @@ async fn publish(
     body: MessageBody,
 ) -> Result<(StatusCode, Json<Id>), Problem> {
     let is_read = |name: &str| {
-        matches!(name, "brimful-type" | "brimful-key" | "brimful-delay" | "brimful-priority")
-            || name.starts_with(HEADER_PREFIX)
+        matches!(
+            name,
+            "brimful-type" | "brimful-key" | "brimful-delay" | "brimful-at" | "brimful-priority" | "brimful-unique"
+        ) || name.starts_with(HEADER_PREFIX)
     };
-    let remedy = "a message takes Brimful-Type, Brimful-Key, Brimful-Delay, Brimful-Priority and Brimful-Header-NAME";
+    let remedy = "a message takes Brimful-Type, Brimful-Key, Brimful-Delay, Brimful-At, Brimful-Priority, Brimful-Unique \
+        and Brimful-Header-NAME";
     warn_of_ignored_headers(&headers, is_read, remedy);
     let trace = trace_headers(&queue, &headers);
     let mut message =
         trace.fold(Message::new(body.bytes.clone()), |message, (name, value)| message.with_header(name, value));
-    let mut priority = None;
+    if headers.contains_key("brimful-delay") && headers.contains_key("brimful-at") {
+        return Err(Problem::unprocessable("send either Brimful-Delay or Brimful-At, and not both"));
+    }
+    let (mut priority, mut unique_key) = (None, None);
     for (name, value) in headers.iter().filter(|(name, _)| is_read(name.as_str())) {
         let not_text = |_| Problem::unprocessable(format!("{name} must be UTF-8, plain or percent-encoded"));
         let value = percent_decoded(str::from_utf8(value.as_bytes()).map_err(not_text)?);
@@ -60,6 +77,11 @@ async fn publish(
             "brimful-type" => message.with_type(value),
             "brimful-key" => message.with_key(value),
             "brimful-delay" => message.with_delay(delay(&value).map_err(Problem::unprocessable)?),
+            "brimful-at" => message.with_time(time("Brimful-At", &value).map_err(Problem::unprocessable)?),
+            "brimful-unique" => {
+                unique_key = Some(value);
+                message
+            }
             "brimful-priority" => {
                 priority = Some(value.parse::<Priority>()?);
                 message
@@ -67,13 +89,14 @@ async fn publish(
             prefixed => message.with_header(percent_decoded(&prefixed[HEADER_PREFIX.len()..]), value),
         };
     }
-    // This comes last, since it replaces the header in which a forwarded message has its old priority.
+    // These come last, since they replace the headers in which a forwarded message has its old priority and unique key.
     let message = priority.into_iter().fold(message, Message::with_priority);
-    let id = match idempotency_key(&headers)? {
-        Some(key) => within_timeout_once(&queue, queue.publish_once(key, message)).await,
-        None => within_timeout(queue.publish(message), &[]).await,
+    let message = unique_key.into_iter().fold(message, Message::with_unique_key);
+    let published = match idempotency_key(&headers)? {
+        Some(key) => within_timeout_once(&queue, queue.publish_once_detailed(key, message)).await,
+        None => within_timeout(queue.publish_detailed(message), &[]).await,
     }?;
-    Ok((StatusCode::ACCEPTED, Json(Id { id })))
+    Ok((StatusCode::ACCEPTED, Json(published.into())))
 }
 
 /// `statuses` are as for [`Problem::of_kinds`].
@@ -120,4 +143,10 @@ pub(super) fn priority_names() -> [&'static str; 3] {
 
 pub(super) fn delay(text: &str) -> Result<Duration, String> {
     crate::text::duration(text).map_err(|problem| format!("the delay is wrong: {problem}"))
+}
+
+/// The API takes no local times, since its caller need not share the server's time zone.
+pub(super) fn time(what: &str, text: &str) -> Result<SystemTime, String> {
+    let time = text.trim().parse::<jiff::Timestamp>().ok().and_then(|at| at.try_into().ok());
+    time.ok_or_else(|| format!("{what} must be a time in RFC 3339, such as 2030-01-31T09:00:00Z"))
 }

@@ -24,6 +24,7 @@ use crate::server::Server;
 
 pub(super) const MAX_REQUEST_BYTES: usize = 32 * 1024 * 1024;
 pub(super) const IDEMPOTENCY_KEY: &str = "idempotency-key";
+const DEFAULT_LIMIT: usize = 100;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// A body that takes longer than this is given up as soon as another request needs its room.
 const SLOW_BODY: Duration = Duration::from_secs(5);
@@ -40,6 +41,13 @@ pub(super) async fn path<T: DeserializeOwned + Send>(parts: &mut Parts) -> Resul
     path.map(|Path(path)| path).map_err(|rejection| Problem::malformed(rejection.body_text()))
 }
 
+#[derive(Deserialize)]
+struct QueuePath {
+    queue: String,
+    #[serde(default)]
+    id: String,
+}
+
 /// The queue that the path names.
 pub(super) struct NamedQueue {
     pub name: String,
@@ -50,30 +58,75 @@ impl FromRequestParts<Arc<Server>> for NamedQueue {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Problem> {
-        let name: String = path(parts).await?;
+        let name = path::<QueuePath>(parts).await?.queue;
         let detail = || format!("the settings have no queue {name:?}; add it under `queues`");
         let queue = server.queues().get(&name).cloned().ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, detail()))?;
         Ok(Self { queue, name })
     }
 }
 
-/// The query of a listing. An empty value counts as none.
+/// The queue that the path names, and the path's id.
+pub(super) struct NamedMessage(pub NamedQueue, pub String);
+
+impl FromRequestParts<Arc<Server>> for NamedMessage {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Problem> {
+        Ok(Self(NamedQueue::from_request_parts(parts, server).await?, path::<QueuePath>(parts).await?.id))
+    }
+}
+
+/// The query of a listing or a lookup. An empty value counts as none.
 #[derive(Deserialize)]
 pub(super) struct ListQuery {
-    pub limit: Option<String>,
+    limit: Option<String>,
     pub after: Option<String>,
     pub state: Option<String>,
     pub prefix: Option<String>,
+    pub r#type: Option<String>,
+    pub key: Option<String>,
+    pub cause: Option<String>,
+    pub contains: Option<String>,
+    pub before: Option<String>,
+    pub wait: Option<String>,
+}
+
+impl ListQuery {
+    pub fn limit(&self) -> Result<usize, Problem> {
+        let limit =
+            self.limit.as_ref().map_or(Some(DEFAULT_LIMIT), |text| text.parse().ok().filter(|limit| *limit > 0));
+        limit.ok_or_else(|| Problem::unprocessable("`limit` must be a whole number from 1"))
+    }
 }
 
 impl<S: Sync> FromRequestParts<S> for ListQuery {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        let Query(Self { limit, after, state, prefix }) =
+        let Query(mut query) =
             Query::try_from_uri(&parts.uri).map_err(|rejection| Problem::malformed(rejection.body_text()))?;
-        let [limit, after, state, prefix] = [limit, after, state, prefix].map(|it| it.filter(|text| !text.is_empty()));
-        Ok(Self { limit, after, state, prefix })
+        let Self { limit, after, state, prefix, r#type, key, cause, contains, before, wait } = &mut query;
+        for value in [limit, after, state, prefix, r#type, key, cause, contains, before, wait] {
+            value.take_if(|text| text.is_empty());
+        }
+        Ok(query)
+    }
+}
+
+/// Parses a body that must be an object, which `shape` describes. serde alone would take an array for a struct too.
+pub(super) fn object_of<T: DeserializeOwned>(json: &[u8], shape: &str) -> Result<T, Problem> {
+    let parsed = serde_json::from_slice(json).map_err(|error| Problem::of_json(&error, shape))?;
+    json.trim_ascii_start()
+        .starts_with(b"{")
+        .then_some(parsed)
+        .ok_or_else(|| Problem::unprocessable(format!("expected {shape}")))
+}
+
+/// For the filters of an action. An empty one most likely comes from a variable that is not set.
+pub(super) fn refuse_empty<const N: usize>(filters: [&Option<String>; N]) -> Result<(), Problem> {
+    match filters.into_iter().flatten().any(String::is_empty) {
+        true => Err(Problem::unprocessable("a filter is empty; give it a value, or leave it out")),
+        false => Ok(()),
     }
 }
 

@@ -1,4 +1,7 @@
+use std::time::SystemTime;
+
 use brimful::Raw;
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
@@ -6,6 +9,9 @@ use crate::brokers::Brokers;
 use crate::error::UsageError;
 use crate::settings::{OnceSettings, Settings, Target};
 use crate::terminal::{print_json, print_line, print_table};
+use crate::views::timestamp;
+
+const TICKS_SHOWN: usize = 3;
 
 #[derive(Serialize)]
 struct Checked<'a> {
@@ -21,6 +27,17 @@ struct CheckedOnce<'a> {
     name: &'a str,
     store: &'static str,
     creator: &'static str,
+}
+
+#[derive(Serialize)]
+struct CheckedSchedule<'a> {
+    name: &'a str,
+    queue: &'a str,
+    timezone: &'a str,
+    next: Vec<String>,
+    /// The same ticks in its time zone.
+    #[serde(skip)]
+    local: Vec<String>,
 }
 
 /// Creates no group, takes no message, runs no creator and sends no push.
@@ -53,6 +70,17 @@ pub async fn run(settings: &Settings, json: bool) -> anyhow::Result<()> {
         let creator = if matches!(creator, Target::Http(_)) { "http" } else { "exec" };
         once.push(CheckedOnce { name, store: brokers.store().await?.capabilities().name, creator });
     }
+    let mut schedules = Vec::new();
+    for ((name, own), with_queue) in settings.schedules.iter().zip(brokers.schedules().await?.values()) {
+        with_queue.queue.last_tick(&own.schedule).await?;
+        let ticks: Vec<_> = own.schedule.ticks_after(SystemTime::now()).take(TICKS_SHOWN).collect();
+        let in_zone = |tick: &SystemTime| {
+            Ok(Timestamp::try_from(*tick)?.in_tz(&own.timezone)?.strftime("%F %T%.f%:z").to_string())
+        };
+        let (next, local) =
+            (ticks.iter().copied().map(timestamp).collect(), ticks.iter().map(in_zone).collect::<anyhow::Result<_>>()?);
+        schedules.push(CheckedSchedule { name, queue: &own.queue, timezone: &own.timezone, next, local });
+    }
     let fcm = settings.push.as_ref().map(|push| crate::brokers::fcm(settings, push)).transpose()?;
     if let Some(fcm) = &fcm {
         fcm.check().await?;
@@ -61,7 +89,7 @@ pub async fn run(settings: &Settings, json: bool) -> anyhow::Result<()> {
     if json {
         let push = fcm.map(|fcm| json!({ "project": fcm.project() }));
         return Ok(print_json(
-            &json!({ "ok": true, "queues": checked, "once": once, "push": push, "warnings": warnings }),
+            &json!({ "ok": true, "queues": checked, "once": once, "schedules": schedules, "push": push, "warnings": warnings }),
         )?);
     }
     if !checked.is_empty() {
@@ -74,6 +102,10 @@ pub async fn run(settings: &Settings, json: bool) -> anyhow::Result<()> {
     if !once.is_empty() {
         let row = |once: &CheckedOnce<'_>| [once.name, once.store, once.creator].map(str::to_owned);
         print_table(["ONCE", "STORE", "CREATOR"], once.iter().map(row))?;
+    }
+    if !schedules.is_empty() {
+        let row = |it: &CheckedSchedule<'_>| [it.name, it.queue, it.timezone, &it.local.join(", ")].map(str::to_owned);
+        print_table(["SCHEDULE", "QUEUE", "TIME ZONE", "NEXT TICKS"], schedules.iter().map(row))?;
     }
     if let Some(fcm) = fcm {
         print_line(format_args!("FCM lets the service account send for the project {:?}.", fcm.project()))?;

@@ -1,32 +1,43 @@
 use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::io::Read;
+use std::path::Path;
 
-use anyhow::ensure;
-use brimful::{DeadLetter, Queue, Selection};
+use anyhow::{Context, ensure};
+use brimful::broker::limits::MAX_BODY_BYTES;
+use brimful::{DeadLetter, DeadLetterCause, DeadLetterFilter, Queue, Selection};
 use serde_json::json;
 
 use crate::args::{Dead, DeadSelection};
 use crate::brokers::Brokers;
+use crate::error::UsageError;
+use crate::import::Input;
 use crate::settings::Settings;
-use crate::terminal::{format_age, print_json, print_line, print_table};
-use crate::text::count;
-use crate::views::DeadLetterView;
+use crate::terminal::{JsonList, format_age, format_count, one_line, or_dash, print_json, print_line, print_table};
+use crate::text::{as_utf8, count};
+use crate::views::{CausesView, DeadLetterView};
 
 const REASON_WIDTH: usize = 160;
 
 pub async fn run(settings: &Settings, args: Dead, json: bool) -> anyhow::Result<()> {
     let mut brokers = Brokers::new(settings);
-    let redrives = matches!(args, Dead::Redrive(_));
-    let DeadSelection { queue: name, ids, all } = match args {
-        Dead::List { queue, ids } => {
-            return list(&brokers.existing_queue(&queue).await?, ids.into_iter().collect(), json).await;
+    let (DeadSelection { queue: name, ids, all, filter }, redrives, body) = match args {
+        Dead::List { queue, ids, filter } => {
+            return list(&brokers.existing_queue(&queue).await?, ids.into_iter().collect(), filter.into(), json).await;
         }
-        Dead::Redrive(selection) | Dead::Delete(selection) => selection,
+        Dead::Causes { queue } => return causes(&brokers.existing_queue(&queue).await?, json).await,
+        Dead::Redrive { selection, body } => (selection, true, body),
+        Dead::Delete(selection) => (selection, false, None),
     };
-    let queue = brokers.existing_queue(&name).await?;
+    let (queue, filter) = (brokers.existing_queue(&name).await?, DeadLetterFilter::from(filter));
     let ids: BTreeSet<String> = ids.into_iter().collect();
     let which = if all { Selection::All } else { Selection::ids(&ids) };
-    let done = if redrives { queue.redrive(which).await } else { queue.delete_dead_letters(which).await }?;
+    let done = match (body, filter != DeadLetterFilter::default(), redrives) {
+        (Some(file), ..) => redrive_corrected(&queue, &ids, &file).await.map(|()| 1)?,
+        (None, true, true) => queue.redrive_matching(&filter).await?,
+        (None, true, false) => queue.delete_dead_letters_matching(&filter).await?,
+        (None, false, true) => queue.redrive(which).await?,
+        (None, false, false) => queue.delete_dead_letters(which).await?,
+    };
     if json {
         print_json(&json!({ "count": done }))?;
     } else {
@@ -35,25 +46,46 @@ pub async fn run(settings: &Settings, args: Dead, json: bool) -> anyhow::Result<
     none_missing((ids.len() as u64).saturating_sub(done), &queue)
 }
 
+async fn redrive_corrected(queue: &Queue, ids: &BTreeSet<String>, file: &Path) -> anyhow::Result<()> {
+    let one = ids.first().filter(|_| ids.len() == 1);
+    let id = one.ok_or_else(|| UsageError("--body corrects one dead letter; give exactly one id".to_owned()))?;
+    let (Input { name, reader, .. }, mut body) = (Input::open(file)?, Vec::new());
+    as_utf8(reader)
+        .take(MAX_BODY_BYTES as u64 + 1)
+        .read_to_end(&mut body)
+        .with_context(|| format!("cannot read {name}"))?;
+    ensure!(body.len() <= MAX_BODY_BYTES, "{name} is over the limit of 1 MiB for a body");
+    ensure!(!body.is_empty(), "{name} is empty; put the corrected body in it, or leave --body out to keep the old one");
+    Ok(queue.redrive_with_body(id, body).await?)
+}
+
+async fn causes(queue: &Queue, json: bool) -> anyhow::Result<()> {
+    let causes = queue.dead_letter_causes().await?;
+    let row = |cause: &DeadLetterCause| {
+        let last = format_age(cause.last_at.map(|at| at.elapsed().unwrap_or_default()));
+        [
+            cause.id.clone(),
+            format_count(cause.count),
+            or_dash(&cause.message_type),
+            last,
+            one_line(&cause.pattern, REASON_WIDTH),
+        ]
+    };
+    Ok(match causes.as_slice() {
+        all if json => print_json(&CausesView::of(all)),
+        [] => print_line(format_args!("Group {} has no dead letters on {}.", queue.group(), queue.name())),
+        all => print_table(["CAUSE", ">COUNT", "TYPE", ">SINCE LAST", "PATTERN"], all.iter().map(row)),
+    }?)
+}
+
 /// Prints page by page, so that any number can be listed.
-async fn list(queue: &Queue, ids: BTreeSet<String>, json: bool) -> anyhow::Result<()> {
-    let (mut after, mut shown) = (None, 0);
+async fn list(queue: &Queue, ids: BTreeSet<String>, filter: DeadLetterFilter, json: bool) -> anyhow::Result<()> {
+    let (mut after, mut shown, mut json_list) = (None, 0, JsonList::new("messages"));
     loop {
-        let mut page = queue.dead_letters(usize::MAX, after.as_deref()).await?;
+        let mut page = queue.dead_letters_matching(&filter, usize::MAX, after.as_deref()).await?;
         page.messages.retain(|letter| ids.is_empty() || ids.contains(&letter.id));
         if json {
-            let mut out = io::stdout().lock();
-            if after.is_none() {
-                write!(out, r#"{{"messages":["#)?;
-            }
-            for (index, letter) in (shown..).zip(&page.messages) {
-                write!(
-                    out,
-                    "{}{}",
-                    if index == 0 { "" } else { "," },
-                    serde_json::to_string(&DeadLetterView::from(letter))?
-                )?;
-            }
+            json_list.extend(page.messages.iter().map(DeadLetterView::from))?;
         } else if !page.messages.is_empty() {
             print_table(["ID", "TYPE", "KEY", ">ATTEMPTS", ">DEAD FOR", "REASON"], page.messages.iter().map(row))?;
         }
@@ -63,12 +95,15 @@ async fn list(queue: &Queue, ids: BTreeSet<String>, json: bool) -> anyhow::Resul
             break;
         }
     }
+    let is_filtered = filter != DeadLetterFilter::default();
     if json {
-        print_line(r#"],"next":null}"#)?;
+        json_list.finish(None)?;
     } else if shown == 0 && ids.is_empty() {
-        print_line(format_args!("Group {} has no dead letters on {}.", queue.group(), queue.name()))?;
+        let such = if is_filtered { "such " } else { "" };
+        print_line(format_args!("Group {} has no {such}dead letters on {}.", queue.group(), queue.name()))?;
     }
     if ids.is_empty()
+        && !is_filtered
         && let Some(all) = queue.stats().await?.dead.filter(|all| *all > shown)
     {
         if queue.capabilities().exact_depths {
@@ -83,14 +118,6 @@ async fn list(queue: &Queue, ids: BTreeSet<String>, json: bool) -> anyhow::Resul
 }
 
 fn row(letter: &DeadLetter) -> [String; 6] {
-    let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".to_owned());
-    let mut reason = letter.reason.split_whitespace().collect::<Vec<_>>().join(" ");
-    // Both ends are kept: the start has the status, and the end has the program's last line of standard error.
-    let characters: Vec<char> = reason.chars().collect();
-    if characters.len() > REASON_WIDTH {
-        let (start, end) = (&characters[..REASON_WIDTH / 2], &characters[characters.len() - REASON_WIDTH / 2..]);
-        reason = start.iter().chain(&['…']).chain(end).collect();
-    }
     let dead_for = format_age(letter.died_at.and_then(|at| at.elapsed().ok()));
     [
         letter.id.clone(),
@@ -98,7 +125,7 @@ fn row(letter: &DeadLetter) -> [String; 6] {
         or_dash(&letter.key),
         letter.attempts.to_string(),
         dead_for,
-        reason,
+        one_line(&letter.reason, REASON_WIDTH),
     ]
 }
 

@@ -4,8 +4,10 @@ mod check;
 mod dead;
 mod group;
 mod init;
+mod messages;
 mod publish;
 mod push;
+mod schedules;
 mod serve;
 mod status;
 
@@ -19,6 +21,9 @@ pub async fn run(Args { config, json, command, .. }: Args) -> anyhow::Result<()>
         Command::Serve(args) => serve::run(config.as_deref(), args, json).await,
         Command::Publish(args) => publish::run(&settings()?, args, json).await,
         Command::Status { queue } => status::run(&settings()?, queue, json).await,
+        Command::Messages(args) => messages::run(&settings()?, args, json).await,
+        Command::Purge(args) => messages::purge(&settings()?, args, json).await,
+        Command::Schedules { action } => schedules::run(&settings()?, action, json).await,
         Command::Dead(args) => dead::run(&settings()?, args, json).await,
         Command::Group(args) => group::run(&settings()?, args, json).await,
         Command::Push(args) => push::run(&settings()?, args, json).await,

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use self::reader::{MetadataOptions, Record, read_in_background};
 use self::values::ReadError;
 use crate::args::PublishOptions;
+use crate::terminal::format_count;
 use crate::text::count;
 
 const MESSAGES_PER_CALL: usize = 4096;
@@ -47,12 +48,21 @@ impl Input {
 pub struct Report {
     pub queue: String,
     pub published: u64,
-    /// Published messages that lacked the type's field, or the key's.
+    /// Those of them that a waiting message with the same unique key absorbed.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub duplicates: u64,
+    /// Published messages that lacked the type's field, or a key's.
     pub without_type: u64,
     pub without_key: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub without_unique_key: u64,
     pub stopped: Option<Stop>,
     #[serde(skip)]
     source: String,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// Where an import stopped early, and why.
@@ -111,7 +121,7 @@ impl Report {
             tokio::time::sleep(LAST_CALL_TIMEOUT).await;
         };
         let results = tokio::select! {
-            results = queue.publish_all(records.iter().map(|record| record.message.clone())) => results,
+            results = queue.publish_all_detailed(records.iter().map(|record| record.message.clone())) => results,
             () = timed_out => {
                 let error = format!("interrupted, and the broker may yet take the next {}", count(records.len() as u64, "message"));
                 return self.stop(records.first().map(|record| record.line), error, skipped);
@@ -120,7 +130,9 @@ impl Report {
         for (record, result) in records.iter().zip(results) {
             match result {
                 Err(error) => self.stop(Some(record.line), error, skipped),
-                Ok(_) => {
+                Ok(published) => {
+                    self.duplicates += u64::from(published.is_duplicate);
+                    self.without_unique_key += u64::from(record.lacks_unique_key);
                     self.published += 1;
                     self.without_type += u64::from(record.lacks_type);
                     self.without_key += u64::from(record.lacks_key);
@@ -137,12 +149,18 @@ impl Report {
     }
 
     pub fn summary(&self) -> String {
-        format!("Published {} to {}", count(self.published, "message"), self.queue)
+        let absorbed = (self.duplicates > 0)
+            .then(|| format!(", of which waiting ones absorbed {}", format_count(self.duplicates)));
+        format!("Published {} to {}{}", count(self.published, "message"), self.queue, absorbed.unwrap_or_default())
     }
 
     /// Warnings about messages that had no type or no key.
     pub fn notes(&self) -> impl Iterator<Item = String> {
-        let lacking = [(self.without_type, "type", "--type or --type-field"), (self.without_key, "key", "--key-field")];
+        let lacking = [
+            (self.without_type, "type", "--type or --type-field"),
+            (self.without_key, "key", "--key-field"),
+            (self.without_unique_key, "unique key", "--unique-field"),
+        ];
         lacking.into_iter().filter(|(number, ..)| *number > 0).map(|(number, what, flags)| {
             format!(
                 "{} went without a {what}, since the field was missing or empty; see {flags}",

@@ -2,7 +2,7 @@
 
 use std::io::{BufReader, Read};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use brimful::broker::FieldPath;
 use brimful::{Message, Priority};
@@ -25,15 +25,18 @@ pub(super) struct Record {
     pub message: Message,
     pub lacks_type: bool,
     pub lacks_key: bool,
+    pub lacks_unique_key: bool,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
-/// Where each message's type, key, delay and priority come from.
+/// Where each message's type, keys, time and priority come from.
 pub(super) struct MetadataOptions {
     fixed_type: Option<String>,
     type_field: FieldPath,
     key_field: Option<FieldPath>,
+    unique_field: Option<FieldPath>,
     delay: Duration,
+    at: Option<SystemTime>,
     priority: Priority,
 }
 
@@ -44,6 +47,8 @@ impl MetadataOptions {
             type_field: FieldPath::new(options.type_field.unwrap_or(default_type_field)),
             key_field: options.key_field.map(FieldPath::new),
             delay: options.delay.unwrap_or_default(),
+            unique_field: options.unique_field.map(FieldPath::new),
+            at: options.at,
             priority: options.priority,
         }
     }
@@ -57,13 +62,17 @@ impl MetadataOptions {
         let message_type = self.fixed_type.as_deref().map(Into::into).or_else(|| self.type_field.find(&text));
         let key = self.key_field.as_ref().map(|field| field.find(&text));
         let (lacks_type, lacks_key) = (message_type.is_none(), key == Some(None));
+        let unique_key = self.unique_field.as_ref().map(|field| field.find(&text));
+        let lacks_unique_key = unique_key == Some(None);
         let message = Message::new(text)
             .with_type(message_type.unwrap_or_default())
             .with_key(key.flatten().unwrap_or_default())
             .with_delay(self.delay)
+            .with_unique_key(unique_key.flatten().unwrap_or_default())
             .with_priority(self.priority);
+        let message = self.at.into_iter().fold(message, Message::with_time);
         message.check().map_err(|error| ReadError { line, problem: error.to_string() })?;
-        Ok(Record { number, line, message, lacks_type, lacks_key, _permit: permit })
+        Ok(Record { number, line, message, lacks_type, lacks_key, lacks_unique_key, _permit: permit })
     }
 }
 

@@ -28,6 +28,8 @@ pub(super) struct File {
     pub server: Option<Server>,
     /// The queues, by their names in commands, the API and the dashboard.
     pub queues: Option<Entries<Option<Queue>>>,
+    /// Messages to publish by cron or at an interval, by name.
+    pub schedules: Option<Entries<Option<Schedule>>>,
     /// Creators that run once for each key, by name.
     pub once: Option<Entries<Option<Once>>>,
     /// Turns push notifications on.
@@ -104,6 +106,9 @@ pub(super) struct Queue {
     #[schemars(with = "Option<Flag>")]
     pub fair: Option<Text>,
     pub limits: Option<Limits>,
+    /// How long finished messages stay to be looked up, with their results.
+    #[schemars(with = "Option<Span>")]
+    pub keep_finished: Option<Text>,
     /// The header, attribute or field that holds the type.
     #[schemars(with = "Option<Word>")]
     pub type_header: Option<Text>,
@@ -231,6 +236,40 @@ pub(super) struct Batch {
     /// Under `ordered`: the most messages of one key in one call.
     #[schemars(with = "Option<Count>")]
     pub per_key: Option<Text>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Schedule {
+    /// Five fields, or six with seconds first.
+    #[schemars(with = "Option<Word>")]
+    pub cron: Option<Text>,
+    /// An interval, in place of `cron`.
+    #[schemars(with = "Option<Span>")]
+    pub every: Option<Text>,
+    /// A name such as Europe/Berlin. The default is UTC.
+    #[schemars(with = "Option<Word>")]
+    pub timezone: Option<Text>,
+    /// The queue to publish to.
+    #[schemars(with = "Option<Word>")]
+    pub queue: Option<Text>,
+    /// The message's type.
+    #[schemars(with = "Option<Word>")]
+    pub r#type: Option<Text>,
+    /// The message's key.
+    #[schemars(with = "Option<Word>")]
+    pub key: Option<Text>,
+    /// high, normal or low.
+    #[schemars(with = "Option<Word>")]
+    pub priority: Option<Text>,
+    /// The message's headers.
+    #[schemars(with = "Option<Entries<Word>>")]
+    pub headers: Option<Entries<Text>>,
+    /// Any value, which is published as JSON. The default is {}.
+    pub body: Option<serde_json::Value>,
+    /// What to publish after all servers were down: the last tick, all, or none.
+    #[schemars(with = "Option<Word>")]
+    pub missed: Option<Text>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema, PartialEq)]

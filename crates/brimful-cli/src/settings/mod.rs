@@ -10,6 +10,7 @@ mod push;
 mod queue;
 mod reread;
 mod route;
+mod schedule;
 mod schema;
 mod value;
 mod yaml;
@@ -28,6 +29,7 @@ pub use self::once::OnceSettings;
 pub use self::push::PushSettings;
 pub use self::queue::QueueSettings;
 pub use self::route::{ExecRoute, HttpRoute, Route, Target, label};
+pub use self::schedule::ScheduleSettings;
 pub use self::schema::json_schema;
 use self::value::{LineError, Text, ValueReader};
 use crate::error::UsageError;
@@ -49,6 +51,7 @@ pub struct Settings {
     pub probe_listen: Option<SocketAddr>,
     pub token: Option<String>,
     pub queues: IndexMap<String, QueueSettings>,
+    pub schedules: IndexMap<String, ScheduleSettings>,
     pub once: IndexMap<String, OnceSettings>,
     pub push: Option<PushSettings>,
     /// The file as it was written, which a reload compares.
@@ -118,6 +121,19 @@ impl Settings {
             }
             queues.insert(name.value, settings);
         }
+        let mut schedules = IndexMap::new();
+        for (name, schedule) in file.schedules.unwrap_or_default().0 {
+            let settings = ScheduleSettings::resolve(&name, schedule.unwrap_or_default(), values)?;
+            if !queues.contains_key(&settings.queue) {
+                let nearest = crate::text::nearest(&settings.queue, queues.keys().map(String::as_str));
+                let hint = nearest.map(|nearest| format!(" (did you mean {nearest:?}?)")).unwrap_or_default();
+                values.warn(
+                    &name,
+                    format!("this schedule's queue is not under `queues`{hint}, so it is on the default broker"),
+                );
+            }
+            schedules.insert(name.value, settings);
+        }
         let once = file.once.unwrap_or_default().0.into_iter().map(|(name, once)| {
             OnceSettings::resolve(&name, once.unwrap_or_default(), &context).map(|once| (name.value, once))
         });
@@ -133,6 +149,7 @@ impl Settings {
             push: file.push.map(|push| PushSettings::resolve(push, &context)).transpose()?,
             token,
             queues,
+            schedules,
             once: once.collect::<Result<_, _>>()?,
             written,
             warnings: values.warnings.take(),
@@ -158,6 +175,7 @@ impl Settings {
     pub fn uses_default_broker(&self) -> bool {
         self.broker.line.is_some()
             || if self.once.is_empty() && self.push.is_none() { self.queues.is_empty() } else { self.store.is_none() }
+            || self.schedules.values().any(|schedule| !self.queues.contains_key(&schedule.queue))
             || self.queues.values().any(|queue| queue.broker.value == self.broker.value)
     }
 

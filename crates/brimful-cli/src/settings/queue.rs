@@ -49,6 +49,7 @@ pub struct QueueSettings {
     pub fair: bool,
     pub limits: LimitSettings,
     pub unrouted: Option<Unrouted>,
+    pub keep_finished: Duration,
     /// By type. With none, this process only publishes to the queue.
     pub routes: Vec<(String, Route)>,
 }
@@ -86,6 +87,7 @@ impl QueueSettings {
             fair: false,
             limits: LimitSettings::default(),
             unrouted: None,
+            keep_finished: Duration::ZERO,
             routes: Vec::new(),
         }
     }
@@ -162,13 +164,18 @@ impl QueueSettings {
             fair: values.optional("fair", &file.fair, value::boolean)? == Some(true),
             limits: LimitSettings::resolve(file.limits.as_ref(), values)?,
             unrouted: values.optional("unrouted", &file.unrouted, unrouted)?,
+            keep_finished: values.optional("keep_finished", &file.keep_finished, duration)?.unwrap_or_default(),
             routes: routes.collect::<Result<_, LineError>>()?,
         };
         let retries = settings.retry.is_some() || settings.routes.iter().any(|(_, route)| route.retry.is_some());
-        let conflict =
-            [(settings.ordered, "ordered"), (retries, "retry"), (settings.throttles_keys, "unavailable: key")]
-                .into_iter()
-                .find(|(is_set, _)| *is_set);
+        let conflict = [
+            (settings.ordered, "ordered"),
+            (retries, "retry"),
+            (settings.throttles_keys, "unavailable: key"),
+            (!settings.keep_finished.is_zero(), "keep_finished"),
+        ]
+        .into_iter()
+        .find(|(is_set, _)| *is_set);
         match (&file.ack, conflict) {
             (Some(ack), Some((_, other))) if settings.ack_before => Err(error_at(
                 ack,

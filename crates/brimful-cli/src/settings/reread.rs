@@ -56,6 +56,15 @@ impl Settings {
         changed.map(|(name, _)| name.as_str()).collect()
     }
 
+    /// Whether both have this schedule with the same keys, on the same default broker.
+    pub fn has_same_schedule(&self, before: &Self, name: &str) -> bool {
+        let written = |settings: &Self| {
+            let mut entries = settings.written.schedules.iter().flat_map(|schedules| &schedules.0);
+            entries.find(|(key, _)| key.value == name).map(|(_, schedule)| schedule.clone())
+        };
+        written(self) == written(before) && self.broker.value == before.broker.value
+    }
+
     fn written_queues(&self) -> HashMap<&str, &Option<file::Queue>> {
         let entries = self.written.queues.iter().flat_map(|queues| &queues.0);
         entries.map(|(name, queue)| (name.value.as_str(), queue)).collect()

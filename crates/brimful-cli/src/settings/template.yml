@@ -25,6 +25,7 @@ queues:
     # unavailable: route          # key: a 429 holds back only the message's key
     # fair: false                 # true: keys take turns, however many messages each has waiting
     # limits: {}                  # over all servers, such as { rate: 100/s, concurrency_per_key: 4 }
+    # keep_finished: 0s           # such as 7d: finished messages stay to be looked up, with their results
     # type_field: type            # the field of a JSON body that chooses the route
 
     # One route for each type. A type that ends in * is a prefix, as in "Order*", and "*" takes every other type.
@@ -34,6 +35,10 @@ queues:
       # OrderCancelled: { http: "http://127.0.0.1:8080/cancel", timeout: 10s, concurrency: 4 }
       # PageViewed: { http: "http://127.0.0.1:8080/views", batch: { size: 500, wait: 200ms } }
       # "*": { ignore: true }
+
+# Each tick is published once, however many servers run. `brimful check` shows the next ticks.
+# schedules:
+#   nightly: { cron: "0 2 * * *", timezone: UTC, queue: orders, type: NightlyReport }
 
 # POST /v1/once/NAME/KEY calls your endpoint or program once for each key, and gives every caller that result.
 # once:

@@ -18,7 +18,8 @@ const MAX_KEY_BYTES: usize = 32;
 
 pub(super) fn parse(text: &str) -> Result<File, LineError> {
     // Many queues may merge one anchor. The parser's other limits still bound what aliases expand to.
-    let options = serde_saphyr::options! { budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false } };
+    // In a schedule's body, a word such as NO stays text.
+    let options = serde_saphyr::options! { strict_booleans: true, budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false } };
     let parsed = serde_saphyr::from_str_with_options::<Option<TopLevel>>(text, options);
     parsed.map(|top| top.map(|top| top.0).unwrap_or_default()).map_err(|error| explain(&error, text))
 }
@@ -88,6 +89,9 @@ fn explain(error: &Error, text: &str) -> LineError {
         }
         _ if source.trim_start_matches(' ').starts_with('\t') => {
             "indent with spaces; YAML does not allow tabs".to_owned()
+        }
+        _ if source.split_once("cron:").is_some_and(|(_, value)| value.trim_start().starts_with(['*', '@'])) => {
+            "put the cron expression in quotes, as in `cron: \"*/5 * * * *\"`".to_owned()
         }
         _ if source.trim_start().starts_with('*') => "write the fallback route's key in quotes: \"*\"".to_owned(),
         Error::UnknownAnchor { .. } => {

@@ -84,6 +84,11 @@ impl Subject<'_> {
         }
     }
 
+    /// The message, if its handler's reply is to be kept as its result.
+    pub fn wants_result(&self) -> Option<&Context> {
+        self.message().filter(|cx| cx.keeps_result())
+    }
+
     pub fn is_one_message(&self) -> bool {
         matches!(self, Self::Message(_) | Self::Batch { size: 1, .. })
     }

@@ -78,7 +78,7 @@ impl Caller {
         self.call(body, Subject::Message(cx), &mut Run::of(cx)).await.map(drop).map_err(|error| error.failure)
     }
 
-    /// Returns the reply's body. For a single message the body is not needed, and is empty.
+    /// Returns the reply's body. For a single message it is empty, and the target sets the message's result instead.
     async fn call(&self, body: Bytes, subject: Subject<'_>, run: &mut Run) -> Result<Vec<u8>, CallError> {
         let call = Call { name: &self.name, body, subject, run, may_repeat: self.may_repeat };
         match &self.callee {

@@ -27,7 +27,7 @@ impl Broker {
     /// Uses a broker of your own, which implements [the contract](crate::broker). [`connect`](crate::connect) gives
     /// the built-in ones.
     pub fn from_backend(backend: Arc<dyn Backend>) -> Self {
-        let store = StoreHandle::new(backend.capabilities(), backend.clone().store());
+        let store = StoreHandle::new(&backend);
         Self { store, backend, batcher: Arc::default() }
     }
 

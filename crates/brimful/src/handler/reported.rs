@@ -49,16 +49,24 @@ impl Context {
     /// Only the first 256 KiB are kept. A longer result is [marked as cut](crate::MessageInfo::is_result_cut), and the message
     /// succeeds all the same.
     pub fn set_result(&self, result: impl Into<Bytes>) {
+        self.keep_result(result.into(), false);
+    }
+
+    /// The same as [`set_result`](Self::set_result), for a handler that has only the start of its result. It is marked as cut.
+    pub fn set_partial_result(&self, result: impl Into<Bytes>) {
+        self.keep_result(result.into(), true);
+    }
+
+    fn keep_result(&self, result: Bytes, is_partial: bool) {
         if !self.keeps_result() {
             return;
         }
-        let result = result.into();
         let is_cut = result.len() > MAX_RESULT_BYTES;
         // A copy lets the rest be freed. Text is cut between two characters, so that it stays text.
         let kept = if is_cut { Bytes::copy_from_slice(&result[..cut_at(&result)]) } else { result };
         let mut latest = self.routed.reported.0.lock();
         let output = &mut latest.get_or_insert_default().output;
-        (output.result, output.is_result_cut) = (Some(kept), is_cut);
+        (output.result, output.is_result_cut) = (Some(kept), is_cut || is_partial);
     }
 
     /// What [`set_result`](Self::set_result) has kept, for a handler's unit test.

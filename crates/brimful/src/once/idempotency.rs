@@ -4,22 +4,24 @@ use std::time::Duration;
 
 use brimful_broker::limits::CALL_TIMEOUT;
 use brimful_broker::shared::idempotency::{IdempotencyKey, RETENTION};
+use brimful_broker::tracking::Published;
 use brimful_broker::{Content, Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::store_handle::StoreHandle;
 use super::waiters::coordinator_gone;
+use crate::digest::short_digest;
 use crate::message::Message;
 use crate::queue::Queue;
 
 /// Longer than a claim's default lease, so that a repeat can take over from a publisher that crashed.
 const WAIT: Duration = Duration::from_secs(12);
+const FINGERPRINT_BYTES: usize = 16;
 
 #[derive(Serialize, Deserialize)]
-struct Published {
+struct Recorded {
     fingerprint: String,
     answer: Value,
 }
@@ -31,12 +33,18 @@ impl Queue {
     /// The message is published first and the key recorded second, so a crash between the two may repeat a message, and
     /// never loses one. If the future is dropped, both steps go on.
     pub async fn publish_once(&self, idempotency_key: impl AsRef<str>, message: Message) -> Result<String> {
+        self.publish_once_detailed(idempotency_key, message).await.map(|published| published.id)
+    }
+
+    /// The same as [`publish_once`](Self::publish_once), and tells whether a waiting message
+    /// [absorbed](Message::with_unique_key) the first publish.
+    pub async fn publish_once_detailed(&self, idempotency_key: impl AsRef<str>, message: Message) -> Result<Published> {
         self.check_message(&message)?;
         // Headers and the delay are left out, since a true repeat may have a new trace id, or less time to go.
         let Content { message_type, key, body, .. } = message.content.clone();
         let [message_type, key] = [message_type, key].map(Option::unwrap_or_default);
         let (queue, content) = (self.clone(), [message_type.as_bytes(), key.as_bytes(), &body]);
-        self.idempotent(idempotency_key.as_ref(), &content, async move { queue.publish(message).await }).await
+        self.idempotent(idempotency_key.as_ref(), &content, async move { queue.publish_detailed(message).await }).await
     }
 
     /// [`publish_once`](Self::publish_once) for any way of publishing, such as a batch. It runs `publishing` and records
@@ -53,7 +61,8 @@ impl Queue {
         self.check_for_publishing()?;
         let key = IdempotencyKey::new(idempotency_key, ErrorKind::Settings)?;
         // A caller that gives up will repeat, so the key must still be recorded. The `once`'s timeouts end this task.
-        let both_steps = publish_and_record(self.store.clone(), key, fingerprint(content), publishing);
+        let both_steps =
+            publish_and_record(self.store.clone(), key, short_digest(content, FINGERPRINT_BYTES), publishing);
         tokio::spawn(both_steps).await.unwrap_or_else(|_| Err(coordinator_gone()))
     }
 }
@@ -68,7 +77,7 @@ async fn publish_and_record<T: Serialize + DeserializeOwned>(
     let mut own = None;
     let publish = |_| async {
         let answer = serde_json::to_value(own.insert(publishing.await).as_ref().map_err(Error::clone)?)?;
-        Ok(Published { fingerprint: fingerprint.clone(), answer })
+        Ok(Recorded { fingerprint: fingerprint.clone(), answer })
     };
     match (keys.run(key.as_str(), publish).await, own) {
         // An error now would only have the caller publish it again.
@@ -95,10 +104,4 @@ async fn publish_and_record<T: Serialize + DeserializeOwned>(
             _ => error,
         }),
     }
-}
-
-/// The first 16 bytes of a SHA-256, in hex. It is stored, so it may not change.
-fn fingerprint(content: &[&[u8]]) -> String {
-    let add = |digest: Sha256, part: &&[u8]| digest.chain_update((part.len() as u64).to_be_bytes()).chain_update(part);
-    content.iter().fold(Sha256::new(), add).finalize()[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brimful_broker::store::{Key, Store};
-use brimful_broker::{Capabilities, Result};
+use brimful_broker::{Backend, Result};
 
 use super::waiters::Waiters;
 use super::{Once, with_timeout};
@@ -17,12 +17,20 @@ use crate::queue::Queue;
 pub(crate) struct StoreHandle {
     waiters: Arc<Waiters>,
     pub followers: Arc<Followers>,
+    #[cfg(feature = "schedules")]
+    pub schedules: Option<Arc<dyn brimful_broker::schedules::ScheduleStore>>,
     pub name: Arc<str>,
 }
 
 impl StoreHandle {
-    pub fn new(broker: Capabilities, store: Option<Arc<dyn Store>>) -> Self {
-        Self { waiters: Arc::new(Waiters::new(broker, store)), followers: Arc::default(), name: Arc::default() }
+    pub fn new(backend: &Arc<dyn Backend>) -> Self {
+        Self {
+            waiters: Arc::new(Waiters::new(backend.capabilities(), backend.clone().store())),
+            followers: Arc::default(),
+            #[cfg(feature = "schedules")]
+            schedules: backend.clone().schedule_store(),
+            name: Arc::default(),
+        }
     }
 
     pub fn named(&self, name: &str) -> Self {
@@ -63,8 +71,8 @@ impl StoreHandle {
 }
 
 impl Queue {
-    /// Keeps this queue's [idempotency keys](Self::publish_once), [pauses](Self::pause) and [limits](crate::Limits) in another broker, in place
-    /// of its own. A store tells queues apart by their [names](Self::with_name_in_store) alone.
+    /// Keeps this queue's [idempotency keys](Self::publish_once), [pauses](Self::pause) and [limits](crate::Limits) in
+    /// another broker, in place of its own, and its schedules too if its own cannot. A store tells queues apart by their [names](Self::with_name_in_store) alone.
     #[must_use]
     pub fn with_store(mut self, store: &Broker) -> Self {
         self.store = store.store.named(&self.store.name);

@@ -79,6 +79,7 @@ pub async fn run(config: Option<&Path>, args: Serve, json: bool) -> anyhow::Resu
 
     // The API stays open during the drain, since handlers may publish through it until they finish.
     server.stopping.cancel();
+    server.reloadable.write().schedulers.clear();
     interrupt.cancel();
     let deadline = Instant::now() + settings.shutdown_timeout;
     let shut_down = async {

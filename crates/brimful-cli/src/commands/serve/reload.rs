@@ -19,6 +19,7 @@ use super::start::{log_consuming, log_warnings, start_paused};
 use crate::brokers::{Brokers, Connections};
 use crate::creators::Creator;
 use crate::error::describe;
+use crate::schedules::QueueSchedule;
 use crate::server::Server;
 use crate::settings::Settings;
 use crate::terminal::escape_controls;
@@ -43,6 +44,7 @@ struct Prepared {
     connections: Connections,
     queues: IndexMap<String, Queue>,
     creators: IndexMap<String, Arc<Creator>>,
+    schedules: IndexMap<String, QueueSchedule>,
     changes: Changes,
     /// The new consumers, paused. One that cannot join beside the consumer that it replaces is missing.
     subscriptions: IndexMap<String, Subscription>,
@@ -91,6 +93,7 @@ impl Reloader {
         let mut brokers = Brokers::with_connections(&settings, self.connections.clone());
         let (creators, queues) = (brokers.creators().await?, brokers.queues().await?);
         let (warnings, changes) = (brokers.warnings().await?, self.changes(&settings, &mut brokers).await?);
+        let schedules = brokers.schedules().await?;
 
         // A broker may refuse a group whose consumers disagree about `ordered`.
         let must_wait = |name: &String| {
@@ -106,7 +109,7 @@ impl Reloader {
             warn!("`{key}` has changed, and needs a restart; until then it keeps its old value");
         }
         let connections = brokers.into_connections();
-        Ok(Prepared { settings, connections, queues, creators, changes, subscriptions })
+        Ok(Prepared { settings, connections, queues, creators, schedules, changes, subscriptions })
     }
 
     async fn changes(&self, new: &Settings, new_brokers: &mut Brokers<'_>) -> anyhow::Result<Changes> {
@@ -126,7 +129,7 @@ impl Reloader {
     }
 
     async fn apply(&mut self, prepared: Prepared) {
-        let Prepared { settings, connections, queues, creators, changes, mut subscriptions } = prepared;
+        let Prepared { settings, connections, queues, creators, schedules, changes, mut subscriptions } = prepared;
         let (old_settings, old_queues) = (std::mem::replace(&mut self.settings, settings), self.server.queues());
         self.connections = connections;
         let has_routes = |name: &String| self.settings.queues.get(name).is_some_and(|queue| !queue.routes.is_empty());
@@ -136,6 +139,15 @@ impl Reloader {
             let mut state = self.server.reloadable.write();
             state.queues = Arc::new(queues.clone().into_iter().chain(removed).collect());
             state.creators = Arc::new(creators);
+            // A schedule that stays the same keeps running, so that no tick falls between a stop and a start.
+            state.schedulers.retain(|name, _| {
+                let is_queue_same = |it: &QueueSchedule| !changes.all().any(|queue| *queue == it.queue_name);
+                schedules.get(name).is_some_and(is_queue_same) && self.settings.has_same_schedule(&old_settings, name)
+            });
+            state.schedules = Arc::new(schedules);
+            if !self.until_empty {
+                state.start_schedules();
+            }
             state.changing = changes.all().cloned().collect();
             state.unstarted.retain(has_routes);
             state.unstarted.extend(changes.incoming().filter(|name| has_routes(name)).cloned());

@@ -37,7 +37,7 @@ pub(super) async fn start(
 ) -> anyhow::Result<Started> {
     let (monitor, creators) = (Monitor::install()?, brokers.creators().await?);
     let (queues, warnings) = (brokers.queues().await?, brokers.warnings().await?);
-    let consumers = brokers.consumers().await?;
+    let (consumers, schedules) = (brokers.consumers().await?, brokers.schedules().await?);
     let listener = listen("listen", settings.listen)?;
     let probe_listener = settings.probe_listen.map(|address| listen("probe_listen", address)).transpose()?;
     let signals = StopSignals::listen()?;
@@ -57,7 +57,7 @@ pub(super) async fn start(
         }
         (started, _) => started?,
     };
-    if queues.is_empty() && creators.is_empty() && push.is_none() {
+    if queues.is_empty() && creators.is_empty() && schedules.is_empty() && push.is_none() {
         warn!(
             "the settings name no queue or `once`, so there is nothing to do; `brimful init` writes a file to start from"
         );
@@ -73,6 +73,12 @@ pub(super) async fn start(
     info!("listening on http://{}", listener.local_addr()?);
     let mut reloadable = Reloadable { queues: Arc::new(queues), creators: Arc::new(creators), ..Default::default() };
     subscriptions.into_iter().for_each(|(name, subscription)| reloadable.insert(&name, subscription));
+    reloadable.schedules = Arc::new(schedules);
+    if !until_empty {
+        reloadable.start_schedules();
+    } else if !reloadable.schedules.is_empty() {
+        info!("with --until-empty, this server publishes no ticks of `schedules`");
+    }
     let server = Server {
         reloadable: reloadable.into(),
         push,

@@ -7,6 +7,7 @@ use std::pin::pin;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use brimful::broker::limits::MAX_RESULT_BYTES;
 use brimful::{Context, Failure};
 use indexmap::IndexMap;
 use rustix::io::Errno;
@@ -43,12 +44,25 @@ impl Drop for ProcessGroup {
     }
 }
 
+/// Where a program's standard output goes.
+enum Output<'a> {
+    /// For a batch or a creator.
+    Reply(&'a mut Vec<u8>),
+    /// For a single message. Its start may be kept as the result too.
+    Log { result: Option<&'a mut Vec<u8>> },
+}
+
 pub(super) async fn call(route: &ExecRoute, call: Call<'_>) -> Result<Vec<u8>, CallError> {
     let mut group = ProcessGroup(command(route, &call)?.spawn().map_err(|error| spawn_failure(route, &error))?);
     let (mut reply, mut stderr_tail) = (Vec::new(), Vec::new());
-    // For a single message, standard output goes to the log. For a batch or a creator, it is the reply.
-    let answer = call.subject.message().is_none().then_some(&mut reply);
-    let status = run_to_exit(&mut group.0, &call.body, answer, &mut stderr_tail).await.map_err(Failure::retry)?;
+    let output = match call.subject.message() {
+        None => Output::Reply(&mut reply),
+        Some(cx) => Output::Log { result: cx.keeps_result().then_some(&mut reply) },
+    };
+    let status = run_to_exit(&mut group.0, &call.body, output, &mut stderr_tail).await.map_err(Failure::retry)?;
+    if let Some(cx) = call.subject.wants_result().filter(|_| !reply.is_empty()) {
+        cx.set_result(std::mem::take(&mut reply));
+    }
     // A pipe that was closed at the size limit most likely ended the handler, so the size is what is reported.
     if status.success() || reply.len() > MAX_REPLY_BYTES {
         return Ok(call.subject.check_reply_size(reply)?);
@@ -126,7 +140,7 @@ fn spawn_failure(route: &ExecRoute, error: &io::Error) -> CallError {
 async fn run_to_exit(
     child: &mut Child,
     body: &[u8],
-    mut reply: Option<&mut Vec<u8>>,
+    mut output: Output<'_>,
     stderr_tail: &mut Vec<u8>,
 ) -> io::Result<ExitStatus> {
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
@@ -137,11 +151,14 @@ async fn run_to_exit(
         }
     };
     let [mut stdout_log, mut stderr_log] = <[HandlerOutput; 2]>::default();
-    let stdout_limit = if reply.is_some() { MAX_REPLY_BYTES as u64 + 1 } else { u64::MAX };
+    let stdout_limit = if matches!(output, Output::Reply(_)) { MAX_REPLY_BYTES as u64 + 1 } else { u64::MAX };
     let stdout = stdout.map(|pipe| pipe.take(stdout_limit));
-    let keep_reply = |chunk: &[u8]| match &mut reply {
-        Some(reply) => reply.extend_from_slice(chunk),
-        None => stdout_log.add(chunk),
+    let keep_reply = |chunk: &[u8]| match &mut output {
+        Output::Reply(reply) => reply.extend_from_slice(chunk),
+        Output::Log { result } => {
+            stdout_log.add(chunk);
+            result.iter_mut().filter(|it| it.len() <= MAX_RESULT_BYTES).for_each(|it| it.extend_from_slice(chunk));
+        }
     };
     let keep_stderr = |chunk: &[u8]| {
         stderr_log.add(chunk);

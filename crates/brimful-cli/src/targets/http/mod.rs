@@ -11,7 +11,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use brimful::Failure;
+use brimful::broker::limits::MAX_RESULT_BYTES;
 use brimful::broker::shared::retry_after;
+use brimful::broker::shorten;
 use http_body_util::BodyExt;
 use hyper::Response;
 use hyper::body::Incoming;
@@ -29,6 +31,8 @@ use crate::settings::HttpRoute;
 
 /// The status decides the verdict, so the reply's body is awaited only this long.
 const REPLY_BODY_TIMEOUT: Duration = Duration::from_secs(1);
+/// A body that is to be kept as a result is awaited for longer.
+const RESULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A body up to this size is read even if it is not needed, since that lets the connection be reused.
 const MAX_DISCARDED_BYTES: usize = 64 * 1024;
 
@@ -65,12 +69,22 @@ impl Endpoint {
             }
             return Ok(call.subject.check_reply_size(reply)?);
         }
+        if let Some(cx) = call.subject.wants_result().filter(|_| status.is_success()) {
+            // The work is done, so a body that breaks off or stalls is kept as far as it came.
+            let longest = RESULT_TIMEOUT.min(call.run.time_left() / 2);
+            match timeout(longest, read_up_to(MAX_RESULT_BYTES + 1, response.body_mut(), &mut reply)).await {
+                Ok(Ok(())) if reply.is_empty() => {}
+                Ok(Ok(())) => cx.set_result(reply),
+                _ => cx.set_partial_result(reply),
+            }
+            return Ok(Vec::new());
+        }
         let _ = timeout(REPLY_BODY_TIMEOUT, read_up_to(MAX_DISCARDED_BYTES, response.body_mut(), &mut reply)).await;
         if status.is_success() {
             return Ok(Vec::new());
         }
         let text = secrets::masked(&self.route, &String::from_utf8_lossy(&reply));
-        let reason = reason(format!("HTTP {status}"), &text.as_bytes()[..text.floor_char_boundary(EXCERPT_BYTES)]);
+        let reason = reason(format!("HTTP {status}"), shorten(text, EXCERPT_BYTES).as_bytes());
         Err(match (status.as_u16(), self.requested_wait(call.name, response.headers())) {
             (400 | 422, _) => Cause::Content.of(Failure::permanent(reason)),
             (413, _) => Cause::TooLarge.of(Failure::permanent(reason)),

@@ -63,7 +63,8 @@ fn headers(route: &HttpRoute, call: &Call<'_>) -> Result<HeaderMap, Failure> {
             let name = HeaderName::try_from(format!("brimful-header-{}", utf8_percent_encode(name, ESCAPED_IN_NAMES)))?;
             headers.try_append(name, encoded(value)?)?;
         }
-    } else {
+    }
+    if message.is_none_or(Context::keeps_result) {
         // The reply's body will be read.
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
