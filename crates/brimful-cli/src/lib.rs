@@ -21,6 +21,7 @@ mod signals;
 mod targets;
 mod terminal;
 mod text;
+mod tokens;
 mod traces;
 mod views;
 

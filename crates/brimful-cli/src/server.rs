@@ -17,6 +17,7 @@ use tokio_util::task::TaskTracker;
 use crate::creators::Creator;
 use crate::monitor::Monitor;
 use crate::schedules::QueueSchedule;
+use crate::tokens::Tokens;
 
 pub struct Server {
     pub reloadable: RwLock<Reloadable>,
@@ -24,13 +25,13 @@ pub struct Server {
     pub monitor: Monitor,
     /// The calls of a `once` that are waiting or creating.
     pub once_calls: TaskTracker,
-    pub token: Option<String>,
     pub stopping: CancellationToken,
 }
 
 /// What a reload can change. Everything goes by its name in the settings.
 #[derive(Default)]
 pub struct Reloadable {
+    pub tokens: Arc<Tokens>,
     pub queues: Arc<IndexMap<String, Queue>>,
     pub creators: Arc<IndexMap<String, Arc<Creator>>>,
     pub schedules: Arc<IndexMap<String, QueueSchedule>>,
@@ -112,6 +113,10 @@ impl Server {
     /// Every queue of the settings.
     pub fn queues(&self) -> Arc<IndexMap<String, Queue>> {
         self.reloadable.read().queues.clone()
+    }
+
+    pub fn tokens(&self) -> Arc<Tokens> {
+        self.reloadable.read().tokens.clone()
     }
 
     pub fn schedules(&self) -> Arc<IndexMap<String, QueueSchedule>> {

@@ -118,3 +118,11 @@ struct OnceManual;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/scheduling.md")]
 struct SchedulingManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/messages.md")]
+struct MessagesManual;
+
+#[cfg(all(doctest, feature = "schedules"))]
+#[doc = include_str!("../../../docs/schedules.md")]
+struct SchedulesManual;

@@ -1,4 +1,4 @@
-//! Access control. If a token is set, a caller must send it. If not, local programs may call and web pages may not.
+//! Access control. If a token is set, a caller must send one. If not, local programs may call and web pages may not.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -8,10 +8,9 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 
 use super::problem::Problem;
+use super::scopes::Caller;
 use crate::server::Server;
 
 /// These keep a browser from running or caching a reply, which may hold a user's text. The dashboard's page sets a
@@ -23,16 +22,17 @@ const SECURITY_HEADERS: [(HeaderName, &str); 3] = [
 ];
 
 pub(super) async fn guard(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
-    let path = request.uri().path();
-    let checked = match &server.token {
-        Some(_) if matches!(path, "/healthz" | "/readyz") => Ok(()),
-        Some(token) => check_token(request.headers(), token),
-        None => check_is_local(request.headers(), path == "/"),
+    let (mut parts, body) = request.into_parts();
+    let (is_page, has_tokens) = (parts.uri.path() == "/", !server.tokens().is_empty());
+    let checked = match has_tokens {
+        true if matches!(parts.uri.path(), "/healthz" | "/readyz") => Ok(()),
+        true => Caller::of(&parts.headers, &server).check_route(&mut parts).await,
+        false => check_is_local(&parts.headers, is_page),
     };
     let mut response = match checked {
-        Ok(()) => next.run(request).await,
+        Ok(()) => next.run(Request::from_parts(parts, body)).await,
         // The page holds no data, and asks for the token.
-        Err(_) if path == "/" && server.token.is_some() => {
+        Err(problem) if is_page && problem.status == StatusCode::UNAUTHORIZED => {
             (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], super::dashboard::page().await)
                 .into_response()
         }
@@ -42,16 +42,6 @@ pub(super) async fn guard(State(server): State<Arc<Server>>, request: Request, n
         response.headers_mut().entry(name).or_insert(header::HeaderValue::from_static(value));
     }
     response
-}
-
-fn check_token(headers: &HeaderMap, token: &str) -> Result<(), Problem> {
-    let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let given = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, given)| given);
-    // Comparing digests hides the token's length too.
-    if Sha256::digest(given.trim())[..].ct_eq(&Sha256::digest(token)[..]).into() {
-        return Ok(());
-    }
-    Err(Problem::new(StatusCode::UNAUTHORIZED, "send the server's token as `Authorization: Bearer TOKEN`"))
 }
 
 /// Any web page can make a browser call 127.0.0.1, by a cross-site request or by DNS rebinding. This refuses both.

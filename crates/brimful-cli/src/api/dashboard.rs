@@ -19,8 +19,11 @@ use tokio::time::timeout;
 use super::problem::Problem;
 use super::push::{Id, Store, of_notification};
 use super::queues::{ConsumerView, QueueView, is_paused, unrouted_here};
+use super::scopes::Caller;
 use crate::monitor::{SAMPLE_INTERVAL, Sample};
 use crate::server::Server;
+use crate::settings::Scope;
+use crate::tokens::Reach;
 use crate::views::Depths;
 
 /// Short, so that one unresponsive broker does not delay the whole page.
@@ -83,13 +86,14 @@ async fn queue_overview(server: &Server, name: &str, queue: &Queue) -> QueueOver
     QueueOverview { view, broker: queue.capabilities().name, history: server.monitor.history(name) }
 }
 
-async fn overview(State(server): State<Arc<Server>>) -> Json<Overview> {
-    let monitored = server.monitored_queues();
+async fn overview(State(server): State<Arc<Server>>, caller: Caller) -> Json<Overview> {
+    let (mut monitored, sees_all) = (server.monitored_queues(), caller.check(Scope::Read, Reach::Everything).is_ok());
+    monitored.retain(|(name, _)| sees_all || (caller.may_read(name) && server.queues().contains_key(name)));
     let queues: Vec<_> = monitored.iter().map(|(name, queue)| queue_overview(&server, name, queue)).collect();
     Json(Overview {
         queues: join_all(queues).await,
-        once: server.creators().keys().cloned().collect(),
-        push_workers: server.push.as_ref().map(|push| push.sending.workers()),
+        once: server.creators().keys().filter(|_| sees_all).cloned().collect(),
+        push_workers: server.push.as_ref().filter(|_| sees_all).map(|push| push.sending.workers()),
         step_seconds: SAMPLE_INTERVAL.as_secs(),
         is_draining: server.stopping.is_cancelled(),
     })

@@ -17,6 +17,7 @@ mod push;
 mod queues;
 mod request;
 mod schedules;
+mod scopes;
 mod socket;
 mod waiting;
 mod warnings;

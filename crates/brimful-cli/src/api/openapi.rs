@@ -128,7 +128,7 @@ impl Api {
             "security": [{ "token": [] }, {}],
             "paths": self.paths,
             "components": {
-                "securitySchemes": { "token": { "type": "http", "scheme": "bearer", "description": "If `server.token` is set" } },
+                "securitySchemes": { "token": { "type": "http", "scheme": "bearer", "description": "If `server.token` or `server.tokens` is set" } },
                 "schemas": { "Problem": schema_of::<ProblemView<'_>>() },
             },
         });

@@ -14,7 +14,7 @@ const MAX_DETAIL_BYTES: usize = 8 * 1024;
 /// An error, as `application/problem+json`.
 #[derive(Clone, Debug)]
 pub(super) struct Problem {
-    status: StatusCode,
+    pub status: StatusCode,
     pub detail: String,
 }
 

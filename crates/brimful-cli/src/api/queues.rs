@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use super::openapi::{Api, Operation};
 use super::problem::Problem;
 use super::request::NamedQueue;
+use super::scopes::Caller;
 use crate::server::Server;
 use crate::views::{Depths, seconds};
 
@@ -154,8 +155,11 @@ async fn view(server: &Server, name: &str, queue: &Queue) -> (QueueView, Option<
 }
 
 /// It fails only if no broker answers.
-async fn list_queues(State(server): State<Arc<Server>>) -> Result<Json<Vec<QueueView>>, Problem> {
-    let views = join_all(server.queues().iter().map(|(name, queue)| view(&server, name, queue))).await;
+async fn list_queues(State(server): State<Arc<Server>>, caller: Caller) -> Result<Json<Vec<QueueView>>, Problem> {
+    let queues = server.queues();
+    let readable = queues.iter().filter(|(name, _)| caller.may_read(name));
+    let views: Vec<_> = readable.map(|(name, queue)| view(&server, name, queue)).collect();
+    let views = join_all(views).await;
     match views.first() {
         Some((_, Some(error))) if views.iter().all(|(_, error)| error.is_some()) => Err(error.clone().into()),
         _ => Ok(Json(views.into_iter().map(|(view, _)| view).collect())),

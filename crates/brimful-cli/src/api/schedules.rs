@@ -9,6 +9,7 @@ use super::openapi::{Api, Operation};
 use super::problem::Problem;
 use super::publish::{Id, within_timeout};
 use super::request::path;
+use super::scopes::Caller;
 use crate::schedules::SchedulesView;
 use crate::server::Server;
 
@@ -23,8 +24,10 @@ pub(super) fn routes(api: Api) -> Api {
     )
 }
 
-async fn list(State(server): State<Arc<Server>>) -> Json<SchedulesView> {
-    Json(SchedulesView::read(server.schedules().values()).await)
+async fn list(State(server): State<Arc<Server>>, caller: Caller) -> Json<SchedulesView> {
+    let schedules = server.schedules();
+    let readable: Vec<_> = schedules.values().filter(|it| caller.may_read(&it.queue_name)).collect();
+    Json(SchedulesView::read(readable).await)
 }
 
 async fn run(State(server): State<Arc<Server>>, mut parts: Parts) -> Result<(StatusCode, Json<Id>), Problem> {

@@ -47,9 +47,25 @@ pub(super) struct Server {
     #[serde(default, deserialize_with = "Text::even_if_blank")]
     #[schemars(with = "Option<Word>")]
     pub token: Option<Text>,
+    /// Further tokens, each with its own scopes. A reload can change them.
+    pub tokens: Option<Vec<Token>>,
     /// An address for /healthz, /readyz and /metrics alone, with no token.
     #[schemars(with = "Option<Word>")]
     pub probe_listen: Option<Text>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Token {
+    #[schemars(with = "Word")]
+    pub token: Text,
+    /// Any of publish, read, work and admin.
+    #[schemars(with = "Option<Vec<Word>>")]
+    pub can: Option<Vec<Text>>,
+    /// The queues that it applies to. By default all, with `once`, push and the metrics.
+    #[serde(default, deserialize_with = "even_if_empty")]
+    #[schemars(with = "Option<Vec<Word>>")]
+    pub queues: Option<Vec<Text>>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema, PartialEq)]
@@ -339,9 +355,11 @@ pub(super) struct Push {
     pub keep: Option<Text>,
 }
 
-/// Reads `push:` with nothing under it as an empty section, and not as a missing one.
-fn even_if_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Push>, D::Error> {
-    Option::deserialize(deserializer).map(|section: Option<Push>| Some(section.unwrap_or_default()))
+/// Reads a key with nothing under it as empty, and not as missing.
+fn even_if_empty<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    Option::deserialize(deserializer).map(|section: Option<T>| Some(section.unwrap_or_default()))
 }
 
 /// A mapping whose keys are the user's own names, in the file's order and with their lines.

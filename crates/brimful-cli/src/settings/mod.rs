@@ -12,6 +12,7 @@ mod reread;
 mod route;
 mod schedule;
 mod schema;
+mod tokens;
 mod value;
 mod yaml;
 
@@ -31,6 +32,7 @@ pub use self::queue::QueueSettings;
 pub use self::route::{ExecRoute, HttpRoute, Route, Target, label};
 pub use self::schedule::ScheduleSettings;
 pub use self::schema::json_schema;
+pub use self::tokens::{Scope, TokenSettings};
 use self::value::{LineError, Text, ValueReader};
 use crate::error::UsageError;
 
@@ -50,6 +52,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub probe_listen: Option<SocketAddr>,
     pub token: Option<String>,
+    pub tokens: Vec<TokenSettings>,
     pub queues: IndexMap<String, QueueSettings>,
     pub schedules: IndexMap<String, ScheduleSettings>,
     pub once: IndexMap<String, OnceSettings>,
@@ -101,12 +104,16 @@ impl Settings {
 
         let server = file.server.unwrap_or_default();
         let token = values.optional("token", &server.token, value::token)?;
-        if let (Some(empty), Some("")) = (&server.token, token.as_deref()) {
+        let names: Vec<_> =
+            file.queues.iter().flat_map(|queues| &queues.0).map(|(name, _)| name.value.as_str()).collect();
+        let tokens = server.tokens.iter().flatten().map(|entry| TokenSettings::resolve(entry, &names, values));
+        let tokens: Vec<_> = tokens.collect::<Result<_, _>>()?;
+        if let (Some(empty), Some(""), []) = (&server.token, token.as_deref(), tokens.as_slice()) {
             values.warn(empty, "`token` is empty, so the API asks for none");
         }
         let token = token.filter(|token| !token.is_empty());
         let listen = values.optional("listen", &server.listen, |text| match value::address(text)? {
-            open if !open.ip().is_loopback() && token.is_none() => {
+            open if !open.ip().is_loopback() && token.is_none() && tokens.is_empty() => {
                 Err("other machines could reach this address; set `token` too, or listen on 127.0.0.1".to_owned())
             }
             address => Ok(address),
@@ -148,6 +155,7 @@ impl Settings {
             probe_listen: values.optional("probe_listen", &server.probe_listen, value::address)?,
             push: file.push.map(|push| PushSettings::resolve(push, &context)).transpose()?,
             token,
+            tokens,
             queues,
             schedules,
             once: once.collect::<Result<_, _>>()?,

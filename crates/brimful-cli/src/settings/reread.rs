@@ -36,6 +36,8 @@ impl Settings {
             return Ok((new, restart_keys));
         }
         let File { server, store, push, broker, .. } = self.written.clone();
+        let tokens = new.written.server.as_ref().and_then(|server| server.tokens.clone());
+        let server = Some(file::Server { tokens, ..server.unwrap_or_default() });
         let broker = if holds_pushes { broker } else { new.written.broker };
         let kept = Self::from_file(File { server, store, push, broker, ..new.written }, new.path.as_deref());
         // The file is valid as it stands, so it fails only if it depends on one of those keys.

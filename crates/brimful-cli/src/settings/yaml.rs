@@ -100,6 +100,15 @@ fn explain(error: &Error, text: &str) -> LineError {
         Error::Unexpected { expected, .. } if expected.contains("sequence") && source.contains("unwrap") => {
             "a list belongs here, as in `unwrap: [sns]`, or `unwrap: []` for none".to_owned()
         }
+        Error::SerdeMissingField { field, .. } => format!("this entry needs `{field}`"),
+        Error::Unexpected { expected, .. }
+            if expected.contains("sequence") && ["can:", "token"].iter().any(|key| source.contains(key)) =>
+        {
+            "a list belongs here, as in `tokens: [{ token: TOKEN, can: [publish], queues: [orders] }]`".to_owned()
+        }
+        Error::Unexpected { expected, .. } if expected.contains("sequence") && source.contains("queues:") => {
+            "a list belongs here, as in `queues: [orders]`".to_owned()
+        }
         Error::Unexpected { expected, .. } if expected.contains("sequence") => {
             "a list belongs here, as in `exec: [python3, handler.py]`; no shell splits the words".to_owned()
         }

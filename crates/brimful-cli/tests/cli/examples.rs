@@ -133,3 +133,24 @@ async fn the_handlers_in_python_and_node_acknowledge_retry_and_dead_letter() {
     assert!(served.stderr.contains("refunded order 1"), "{served:#?}");
     assert_eq!(served.json()["queues"][0], json!({ "name": "orders", "acknowledged": 2, "retried": 1, "dead": 2 }));
 }
+
+#[tokio::test]
+async fn the_shop_s_tour_shows_a_schedule_a_debounce_a_result_a_limit_and_a_priority() {
+    let programs = std::path::Path::new(crate::support::BINARY).parent().unwrap();
+    let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
+    let project = Project::empty();
+    let mut tour = project.command("python3");
+    let printed =
+        output_of(tour.arg(repository().join("examples/shop/tour.py")).env("PATH", path), b"").await.succeeded().stdout;
+    for words in [
+        "Run by hand: the sales report is sent",
+        "5 changes made 1 message: product 7 is indexed",
+        "Acme's export has 3000 rows of 3000",
+        "The files are acme-1.csv acme-2.csv globex-1.csv",
+        "waited for its first: True",
+    ] {
+        assert!(printed.contains(words), "{words}: {printed}");
+    }
+    let (_, rest) = printed.split_once("was sent ahead of ").unwrap();
+    assert!(rest.split(' ').next().unwrap().parse::<u32>().unwrap() > 1000, "{printed}");
+}

@@ -24,6 +24,8 @@ mod pool;
 mod priority;
 mod rate;
 mod routing;
+#[cfg(feature = "schedules")]
+mod schedules;
 mod services;
 #[cfg(feature = "sqlite")]
 mod sqlite;
@@ -31,4 +33,5 @@ mod sqlite;
 mod sqlite_files;
 mod subscriptions;
 mod support;
+mod tracking;
 mod unrouted;

@@ -24,6 +24,7 @@ use crate::server::Server;
 use crate::settings::Settings;
 use crate::terminal::escape_controls;
 use crate::text::count;
+use crate::tokens::Tokens;
 
 /// How long a new consumer may wait for its broker's first answer before `/readyz` counts it as failing.
 const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -138,7 +139,7 @@ impl Reloader {
             let removed = changes.removed.iter().map(|name| (name.clone(), old_queues[name].clone()));
             let mut state = self.server.reloadable.write();
             state.queues = Arc::new(queues.clone().into_iter().chain(removed).collect());
-            state.creators = Arc::new(creators);
+            (state.creators, state.tokens) = (Arc::new(creators), Arc::new(Tokens::of(&self.settings)));
             // A schedule that stays the same keeps running, so that no tick falls between a stop and a start.
             state.schedulers.retain(|name, _| {
                 let is_queue_same = |it: &QueueSchedule| !changes.all().any(|queue| *queue == it.queue_name);

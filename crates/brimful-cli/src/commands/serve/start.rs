@@ -17,6 +17,7 @@ use crate::monitor::Monitor;
 use crate::server::{Push, Reloadable, Server};
 use crate::settings::Settings;
 use crate::signals::StopSignals;
+use crate::tokens::Tokens;
 
 /// The default `receive.wait` with `--until-empty`. On SQS the exit has to wait for the last long poll to end.
 const UNTIL_EMPTY_RECEIVE_WAIT: Duration = Duration::from_secs(1);
@@ -73,7 +74,7 @@ pub(super) async fn start(
     info!("listening on http://{}", listener.local_addr()?);
     let mut reloadable = Reloadable { queues: Arc::new(queues), creators: Arc::new(creators), ..Default::default() };
     subscriptions.into_iter().for_each(|(name, subscription)| reloadable.insert(&name, subscription));
-    reloadable.schedules = Arc::new(schedules);
+    (reloadable.schedules, reloadable.tokens) = (Arc::new(schedules), Arc::new(Tokens::of(settings)));
     if !until_empty {
         reloadable.start_schedules();
     } else if !reloadable.schedules.is_empty() {
@@ -84,7 +85,6 @@ pub(super) async fn start(
         push,
         monitor,
         once_calls: TaskTracker::new(),
-        token: settings.token.clone(),
         stopping: CancellationToken::new(),
     };
     Ok(Started { server: Arc::new(server), listener, probe_listener, signals })

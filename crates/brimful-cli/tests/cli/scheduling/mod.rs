@@ -7,65 +7,11 @@ mod settings;
 mod status;
 mod two_servers;
 
-use std::any::Any;
-
 use axum::http::StatusCode;
-use brimful_testbed::{Postgres, Redis};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{Project, Receiver, Reply, Request, Server, eventually, gated, route_to};
-
-/// A broker's URL, and its server if it has one.
-struct Broker {
-    url: String,
-    _server: Option<Box<dyn Any>>,
-}
-
-impl Broker {
-    fn memory() -> Self {
-        Self { url: "memory://".to_owned(), _server: None }
-    }
-
-    fn sqlite() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        Self { url: format!("sqlite://{}/queues.db", folder.path().display()), _server: Some(Box::new(folder)) }
-    }
-
-    fn postgres() -> Self {
-        let database = Postgres::database();
-        Self { url: database.url(), _server: Some(Box::new(database)) }
-    }
-
-    fn redis_stream() -> Self {
-        let redis = Redis::start();
-        Self { url: redis.url(), _server: Some(Box::new(redis)) }
-    }
-
-    fn redis_list() -> Self {
-        let stream = Self::redis_stream();
-        Self { url: stream.url + "?type=list", ..stream }
-    }
-
-    /// A project whose queue `q` is on this broker.
-    fn project(&self, settings: &str) -> Project {
-        Project::with_queue(&format!("broker: '{}', {settings}", self.url))
-    }
-}
-
-/// Makes a module of tests for each broker, in which each case is given a new [`Broker`].
-macro_rules! on_brokers {
-    ([$($broker:ident),*] $cases:tt) => { $(on_brokers!(@one $broker $cases);)* };
-    (@one $broker:ident [$($case:ident,)*]) => {
-        mod $broker {$(
-            #[tokio::test(flavor = "multi_thread")]
-            async fn $case() {
-                super::$case(&crate::scheduling::Broker::$broker()).await;
-            }
-        )*}
-    };
-}
-use on_brokers;
+use crate::support::{Broker, Project, Receiver, Reply, Request, Server, eventually, gated, on_brokers, route_to};
 
 /// A handler that answers `status` to the requests that `is_refused` picks, until the token is cancelled.
 async fn refusing(status: StatusCode, is_refused: fn(&Request) -> bool) -> (Receiver, CancellationToken) {

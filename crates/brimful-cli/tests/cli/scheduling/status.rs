@@ -2,6 +2,8 @@
 
 use brimful_testbed::Proxy;
 
+use brimful_testbed::Redis;
+
 use super::*;
 use crate::support::BINARY;
 

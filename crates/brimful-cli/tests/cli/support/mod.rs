@@ -1,3 +1,4 @@
+mod brokers;
 mod raw_receiver;
 mod receiver;
 mod server;
@@ -12,6 +13,8 @@ use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
+pub use self::brokers::Broker;
+pub(crate) use self::brokers::on_brokers;
 pub use self::raw_receiver::RawReceiver;
 pub use self::receiver::{Receiver, Request, gated, route_to};
 pub use self::server::{Reply, Server};
@@ -120,12 +123,17 @@ impl Project {
 
     /// The queue `q`, opened through the library.
     pub async fn queue(&self) -> brimful::Queue {
-        brimful::connect(&format!("sqlite://{}", self.path("brimful.db").display())).await.unwrap().queue("q")
+        queue_at(&format!("sqlite://{}", self.path("brimful.db").display())).await
     }
 
     pub async fn dead_letters(&self) -> Vec<brimful::DeadLetter> {
         self.queue().await.dead_letters(1000, None).await.unwrap().messages
     }
+}
+
+/// The queue `q` of the broker at this URL.
+pub async fn queue_at(url: &str) -> brimful::Queue {
+    brimful::connect(url).await.unwrap().queue("q")
 }
 
 pub async fn output_of(command: &mut Command, input: &[u8]) -> Output {
