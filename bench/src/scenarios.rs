@@ -59,7 +59,7 @@ impl Scenario {
     pub fn rounds(&self, asked: usize) -> usize {
         match self.name {
             "push-latency" => 1,
-            "auto" | "skew" | "sqs-skew" | "sqs-calls" => asked.min(3),
+            "auto" | "lookup-backlog" | "skew" | "sqs-skew" | "sqs-calls" => asked.min(3),
             _ => asked,
         }
     }
@@ -83,7 +83,8 @@ fn latency_ratio(ours: Sample, theirs: Sample) -> f64 {
 
 /// `messages` is the standard load. A slow contender gets a fraction of it, so that its trial stays short.
 pub fn all(messages: usize) -> Vec<Scenario> {
-    let parts = [embedded, redis, sqs, postgres, scheduling, push].into_iter().flat_map(|part| part(messages));
+    let parts =
+        [embedded, redis, sqs, postgres, scheduling, tracking, push].into_iter().flat_map(|part| part(messages));
     parts.chain([http_route(messages), once_crowd()]).collect()
 }
 
@@ -114,6 +115,18 @@ fn scheduling(messages: usize) -> Vec<Scenario> {
             ratios: vec![Ratio::against("unordered", "redis-ordered/unordered", 0.4)],
         },
     ]
+}
+
+fn tracking(messages: usize) -> Vec<Scenario> {
+    let mut lookups = on_each_broker("lookup-backlog", "small", Feature::LargeBacklog, 0.7, messages);
+    for ratio in &mut lookups.ratios {
+        // The worse of lookups by id and by key.
+        ratio.of = |all| {
+            let both = |pair: &[Sample]| [speed_ratio(pair[0], pair[1]), latency_ratio(pair[1], pair[0])];
+            all.chunks(2).flat_map(both).fold(f64::NAN, f64::min)
+        };
+    }
+    vec![on_each_broker("keep-finished", "off", Feature::KeepFinished, 0.6, messages), lookups]
 }
 
 /// A feature against its absence. The ratio is the lowest of the brokers' own, which follow it as `RATIO:BROKER`.

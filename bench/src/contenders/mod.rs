@@ -11,6 +11,7 @@ mod push;
 mod redis;
 mod scheduling;
 mod sqs;
+mod tracking;
 
 use std::path::Path;
 

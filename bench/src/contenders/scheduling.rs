@@ -1,23 +1,26 @@
-//! Brimful with one scheduling feature, and without it. Both sides of a ratio have the same load and the same handler.
+//! Brimful with one feature, and without it. Both sides of a ratio have the same load and the same handler.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use brimful::{Consumer, Failure, HeldBy, Limits, Queue, Raw};
-use brimful_bench_common::load::{Ledger, Order, TYPE};
+use brimful::{Broker, Consumer, Failure, HeldBy, Limits, Queue, Raw};
+use brimful_bench_common::load::{Ledger, Order, QUEUE, TYPE};
 use brimful_bench_common::measure::{GIVE_UP_AFTER, Sample, Stopwatch};
 use serde::{Deserialize, Serialize};
 
 use super::ours::{self, KEYS, consume, message, publish_all, wait_until};
-use super::{CONCURRENCY, auto};
+use super::{CONCURRENCY, auto, tracking};
 
 /// The type of the messages whose route is down.
 const DOWN: &str = "Down";
+/// The queue that tells a trial which ids to look up.
+const SAMPLES: &str = "samples";
 /// The clock of a sound route starts after this part of its load, by when the backlog before it has been set aside.
 const WARM_UP_ONE_IN: usize = 10;
 /// At most this part of a down route's backlog may be other than held, such as the messages that probe its breaker.
 const UNHELD_ONE_IN: u64 = 100;
+const LARGE_BACKLOG_FACTOR: usize = 10;
 /// How many keys the load of `fair` has.
 const TENANTS: usize = 1000;
 /// Several times what any broker delivers in a second.
@@ -33,6 +36,9 @@ pub enum Feature {
     Ordered,
     /// Without it, the concurrency is the best fixed one.
     AutoConcurrency,
+    KeepFinished,
+    /// Lookups, and no consumer. With it, the backlog is ten times as large.
+    LargeBacklog,
 }
 
 /// One side of a ratio.
@@ -44,18 +50,28 @@ pub struct Scheduling {
 
 impl Scheduling {
     pub async fn load(self, url: &str, messages: usize) -> Result<()> {
-        self.fill(&ours::open(url).await?, messages).await
+        self.fill(&brimful::connect(url).await?, messages).await
     }
 
     pub async fn run(self, url: &str, messages: usize) -> Result<Sample> {
-        self.measure(&ours::open(url).await?, messages).await
+        self.measure(&brimful::connect(url).await?, messages).await
     }
 
     /// Measures the engine's part of the cost.
     pub async fn in_memory(self, messages: usize) -> Result<Sample> {
-        let queue = ours::open("memory://").await?;
-        self.fill(&queue, messages).await?;
-        self.measure(&queue, messages).await
+        let broker = brimful::connect("memory://").await?;
+        self.fill(&broker, messages).await?;
+        self.measure(&broker, messages).await
+    }
+
+    fn queue(self, broker: &Broker) -> Queue {
+        let keeps = matches!((self.feature, self.is_on), (Feature::KeepFinished, true) | (Feature::LargeBacklog, _));
+        broker.queue(QUEUE).with_keep_finished(if keeps { tracking::KEEP } else { Duration::ZERO })
+    }
+
+    /// How many messages wait while lookups are timed.
+    fn waiting(self, messages: usize) -> usize {
+        if self.is_on { messages * LARGE_BACKLOG_FACTOR } else { messages }
     }
 
     /// How many messages wait for the route that is down.
@@ -63,18 +79,23 @@ impl Scheduling {
         if matches!(self.feature, Feature::DownRoute) && self.is_on { messages } else { 0 }
     }
 
-    async fn fill(self, queue: &Queue, messages: usize) -> Result<()> {
+    async fn fill(self, broker: &Broker, messages: usize) -> Result<()> {
+        let queue = &self.queue(broker);
+        if matches!(self.feature, Feature::LargeBacklog) {
+            return tracking::fill_for_lookups(queue, &broker.queue(SAMPLES), self.waiting(messages)).await;
+        }
         publish_all(queue, (0..self.backlog(messages)).map(|number| message(number).with_type(DOWN))).await?;
         let key = |number| match self.feature {
             Feature::Fair if number >= first_of_late_tenant(messages) => "late-tenant".to_owned(),
             Feature::Fair => format!("tenant-{}", number % (TENANTS - 1)),
             Feature::Ordered => ours::key(number),
-            Feature::DownRoute | Feature::Limits | Feature::AutoConcurrency => String::new(),
+            _ => String::new(),
         };
         publish_all(queue, (0..messages).map(|number| message(number).with_key(key(number)))).await
     }
 
-    async fn measure(self, queue: &Queue, messages: usize) -> Result<Sample> {
+    async fn measure(self, broker: &Broker, messages: usize) -> Result<Sample> {
+        let queue = &self.queue(broker);
         let (ledger, starts) = (Ledger::new(messages), Starts::new(messages));
         let consumer = queue.consumer().on(TYPE, move |order: Order| async move {
             starts.record(order.number);
@@ -89,6 +110,10 @@ impl Scheduling {
             Feature::Limits => consume(consumer, messages).await?.1,
             Feature::Ordered => consume(consumer.ordered(self.is_on), messages).await?.1,
             Feature::AutoConcurrency => return auto::measure(queue, self.is_on, messages).await,
+            Feature::KeepFinished => return tracking::consume_with_results(queue, self.is_on, messages).await,
+            Feature::LargeBacklog => {
+                return tracking::look_up(queue, &broker.queue(SAMPLES), self.waiting(messages)).await;
+            }
         };
         ledger.check()?;
         match self.feature {

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use brimful_broker::limits::check_name;
 use brimful_broker::tracking::Published;
 use brimful_broker::{
-    Address, Backend, Capabilities, DeadLetterPage, Error, ErrorKind, FieldPath, Member, Priority, Result, Selection,
-    Stats,
+    Address, Backend, Capabilities, DeadLetterPage, Error, ErrorKind, FieldPath, Member, Outgoing, Priority, Result,
+    Selection, Stats,
 };
 use bytes::Bytes;
 use tracing::Instrument;
@@ -18,6 +18,8 @@ use crate::trace;
 use crate::tracking::TRACKING_BROKERS;
 
 pub(crate) const MAX_DEAD_LETTERS_PER_PAGE: usize = 1000;
+
+type Checked = (Vec<Outgoing>, Vec<Result<Published>>);
 
 /// A named sequence of messages, as one group of consumers sees it. Clones are cheap.
 ///
@@ -134,11 +136,18 @@ impl Queue {
 
     /// Publishes messages in order, and gives each one's id or error. One that is refused does not stop the others.
     pub async fn publish_all(&self, messages: impl IntoIterator<Item = Message>) -> Vec<Result<String>> {
-        self.publish_all_detailed(messages).await.into_iter().map(|published| Ok(published?.id)).collect()
+        let checked = self.check_all(messages);
+        self.publish_checked(checked).await.into_iter().map(|published| Ok(published?.id)).collect()
     }
 
     /// The same as [`publish_all`](Self::publish_all), and tells of each whether a waiting message absorbed it.
     pub async fn publish_all_detailed(&self, messages: impl IntoIterator<Item = Message>) -> Vec<Result<Published>> {
+        let checked = self.check_all(messages);
+        self.publish_checked(checked).await
+    }
+
+    /// Gives the messages that pass, and for each message its error or a blank answer.
+    fn check_all(&self, messages: impl IntoIterator<Item = Message>) -> Checked {
         let mut accepted = Vec::new();
         let mut results = Vec::new();
         let is_valid = self.check_for_publishing();
@@ -149,6 +158,10 @@ impl Queue {
             }
             results.push(checked.map(|()| Published::stored(String::new())));
         }
+        (accepted, results)
+    }
+
+    async fn publish_checked(&self, (mut accepted, mut results): Checked) -> Vec<Result<Published>> {
         if !accepted.is_empty() {
             let span = trace::sending(self, &mut accepted);
             let mut ids =

@@ -57,6 +57,7 @@ impl Drop for EndGuard {
         let routes = engine.activity().routes.into_iter().enumerate();
         routes.filter(|(_, route)| route.outage.is_some()).for_each(|(route, _)| engine.metrics.breaker(route, false));
         engine.state.lock().end();
+        engine.ended.cancel();
         engine.changed.notify_waiters();
     }
 }

@@ -48,6 +48,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use self::activity::Activity;
 use self::driver::Driver;
@@ -70,6 +71,8 @@ pub(crate) struct Engine {
     wake_driver: Notify,
     /// Notified after each round of the driver's loop.
     changed: Notify,
+    /// Cancelled when the driver ends, for tasks that should not wake at each of its rounds.
+    pub ended: CancellationToken,
     /// A runtime's clock can be paused, so the time must be read inside it.
     runtime: Handle,
 }
@@ -105,6 +108,7 @@ impl Engine {
             source: Arc::downgrade(&setup.source),
             wake_driver: Notify::new(),
             changed: Notify::new(),
+            ended: CancellationToken::new(),
             runtime: runtime.clone(),
         });
         // The subscription owns this task through the state, where it asks for a stop and waits for the report.

@@ -17,9 +17,16 @@ const WHILE_IDLE: Duration = Duration::from_secs(60);
 
 /// Runs for as long as its subscription does.
 pub(crate) async fn remove_expired(queue: Queue, tracker: Arc<dyn Tracker>, engine: Arc<Engine>) {
-    let settled = || engine.read(|state| state.counts().acknowledged + state.counts().dead + state.counts().released);
+    engine.ended.run_until_cancelled(keep_tidying(&queue, &*tracker, &engine)).await;
+}
+
+async fn keep_tidying(queue: &Queue, tracker: &dyn Tracker, engine: &Engine) {
+    let settled = || {
+        let counts = engine.read(|state| state.counts());
+        counts.acknowledged + counts.dead + counts.released
+    };
     let (mut seen, mut tidied_at, mut is_failing) = (0, Instant::now(), false);
-    while !engine.read(|state| state.is_stopping()) {
+    loop {
         sleep(WHILE_BUSY).await;
         if std::mem::replace(&mut seen, settled()) == seen && tidied_at.elapsed() < WHILE_IDLE {
             continue;
