@@ -1,14 +1,13 @@
 //! Listing, redriving and deleting dead letters.
 
-use std::time::SystemTime;
-
 use brimful_broker::shared::chunks::page_of;
 use brimful_broker::shared::ids::Ids;
 use brimful_broker::{Address, DeadLetterPage};
 use rusqlite::{Connection, Result};
 
 use crate::subqueues::Rotation;
-use crate::transaction::{Transaction, content_at, duration, priority_at};
+use crate::tracking::notes;
+use crate::transaction::{Transaction, content_at, priority_at, time};
 use crate::waiting::Entry;
 use crate::{groups, members};
 
@@ -21,17 +20,39 @@ pub(crate) enum Removal {
     Delete,
 }
 
-pub(crate) fn page(db: &Connection, address: &Address, ids: &Ids, limit: usize, after: u64) -> Result<DeadLetterPage> {
+/// How much of a dead letter to read.
+#[derive(Clone, Copy)]
+pub(crate) enum Detail {
+    Whole,
+    /// All but its headers and its body.
+    Reason,
+}
+
+pub(crate) fn page(
+    db: &Connection,
+    address: &Address,
+    ids: &Ids,
+    limit: usize,
+    after: u64,
+    detail: Detail,
+) -> Result<DeadLetterPage> {
     let group = groups::find(db, &address.queue, &address.group)?;
-    let mut statement = db.prepare_cached(
-        "SELECT number, reason, attempts, died_at, d.type, key, headers, body
-         FROM brimful_dead d CROSS JOIN brimful_messages ON number = message
-         WHERE grp = ?1 AND message > ?2 ORDER BY message",
-    )?;
+    let mut statement = db.prepare_cached(match detail {
+        Detail::Whole => {
+            "SELECT number, reason, attempts, died_at, d.type, key, headers, coalesce(b.body, m.body)
+             FROM brimful_dead d CROSS JOIN brimful_messages m ON number = d.message
+             LEFT JOIN brimful_bodies b ON b.grp = ?1 AND b.message = number
+             WHERE d.grp = ?1 AND d.message > ?2 ORDER BY d.message"
+        }
+        Detail::Reason => {
+            "SELECT message, reason, attempts, died_at, type, key, NULL, x''
+             FROM brimful_dead LEFT JOIN brimful_dead_keys USING (grp, message)
+             WHERE grp = ?1 AND message > ?2 ORDER BY message"
+        }
+    })?;
     let letters = statement.query_map((group, after.cast_signed()), |row| {
         let id = ids.id(row.get::<_, i64>(0)?.cast_unsigned()).into();
-        let died_at = SystemTime::UNIX_EPOCH + duration(row.get(3)?);
-        Ok(content_at(row, 4)?.into_dead_letter(id, row.get(1)?, row.get(2)?, died_at))
+        Ok(content_at(row, 4)?.into_dead_letter(id, row.get(1)?, row.get(2)?, time(row.get(3)?)))
     })?;
     page_of(letters, limit)
 }
@@ -42,6 +63,20 @@ pub(crate) fn numbers_after(db: &Connection, address: &Address, after: u64) -> R
     db.prepare_cached("SELECT message FROM brimful_dead WHERE grp = ?1 AND message > ?2 ORDER BY message LIMIT ?3")?
         .query_map((group, after.cast_signed(), PER_COMMIT as i64), |row| row.get(0).map(i64::cast_unsigned))?
         .collect()
+}
+
+/// Tells whether the message was a dead letter.
+pub(crate) fn redrive_with_body(
+    transaction: &mut Transaction<'_>,
+    address: &Address,
+    message: i64,
+    body: &[u8],
+) -> Result<bool> {
+    let Some(group) = groups::find(transaction.db, &address.queue, &address.group)? else { return Ok(false) };
+    if remove(transaction, address, &[message.cast_unsigned()], Removal::Redrive)? == 0 {
+        return Ok(false);
+    }
+    notes::set_body(transaction, (group, message), body).and(Ok(true))
 }
 
 /// Redrives or deletes dead letters. Gives how many of `numbers` were dead letters.
@@ -59,7 +94,7 @@ pub(crate) fn remove(
         }
         count += 1;
         match removal {
-            Removal::Delete => transaction.drop_reference(message)?,
+            Removal::Delete => notes::drop_message(transaction, (group, message))?,
             Removal::Redrive => {
                 let (key, priority): (Option<String>, _) = (transaction.db)
                     .prepare_cached("SELECT key, headers FROM brimful_messages WHERE number = ?1")?

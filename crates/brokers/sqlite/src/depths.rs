@@ -1,22 +1,13 @@
 //! Counting what a group holds.
 
-use brimful_broker::shared::ids::NO_GROUP;
 use brimful_broker::{Address, Stats};
 use rusqlite::{Connection, Result};
 
 use crate::transaction::{duration, now};
 use crate::{groups, key_limits, labels, members};
 
-/// The group's id. If the group does not exist, the id under which messages wait for a first group.
-fn group_of(db: &Connection, address: &Address) -> Result<Option<i64>> {
-    match groups::find(db, &address.queue, &address.group)? {
-        None => groups::find(db, &address.queue, NO_GROUP),
-        found => Ok(found),
-    }
-}
-
 pub(crate) fn stats(db: &Connection, address: &Address) -> Result<Stats> {
-    let (group, now) = (group_of(db, address)?, now());
+    let (group, now) = (groups::find_or_first(db, address)?, now());
     let mut statement = db.prepare_cached(
         "WITH w AS (SELECT count(*) AS total, count(*) FILTER (WHERE due > ?2) AS delayed,
                            min(message) FILTER (WHERE due <= ?2 OR attempts > 0) AS oldest
@@ -51,5 +42,5 @@ pub(crate) fn stats(db: &Connection, address: &Address) -> Result<Stats> {
 pub(crate) fn is_idle(db: &Connection, address: &Address) -> Result<bool> {
     let unfinished =
         "SELECT 1 FROM brimful_waiting WHERE grp = ?1 UNION ALL SELECT 1 FROM brimful_loans WHERE grp = ?1";
-    Ok(!db.prepare_cached(unfinished)?.exists([group_of(db, address)?])?)
+    Ok(!db.prepare_cached(unfinished)?.exists([groups::find_or_first(db, address)?])?)
 }

@@ -1,5 +1,6 @@
 -- Puts every waiting message where the first release receives from. Run it once the last later server has stopped.
--- Messages keep their order, their attempts and their due times.
+-- Messages keep their order, their attempts and their due times. Finished messages, notes and unique keys are deleted, since
+-- the first release would keep them for good.
 BEGIN IMMEDIATE;
 
 UPDATE brimful_waiting AS w SET blocked = 1, due = l.due
@@ -10,5 +11,11 @@ WHERE w.blocked NOT IN (0, 1) AND m.number = w.message AND l.grp = w.grp AND l.k
 UPDATE brimful_waiting SET blocked = 0 WHERE blocked NOT IN (0, 1);
 
 DELETE FROM brimful_key_subqueues;
+
+DELETE FROM brimful_finished;
+
+DELETE FROM brimful_notes;
+
+DELETE FROM brimful_unique_keys;
 
 COMMIT;

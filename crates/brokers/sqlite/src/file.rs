@@ -20,7 +20,7 @@ use crate::{errors, migrate};
 
 const EXISTING_FILE: OpenFlags = OpenFlags::SQLITE_OPEN_READ_WRITE.union(OpenFlags::SQLITE_OPEN_NO_MUTEX);
 /// Enough for every statement of the queues, the store and push to stay prepared.
-const CACHED_STATEMENTS: usize = 128;
+const CACHED_STATEMENTS: usize = 256;
 /// Every commit is synced to disk, on macOS too. The log shrinks back to 64 MiB after a burst, and the page cache
 /// has 8 MiB.
 const WRITER_SETTINGS: &str = "
@@ -93,7 +93,10 @@ impl DatabaseFile {
     }
 
     pub fn open_for_reading(&self) -> Result<Connection> {
-        Connection::open_with_flags(&self.path, EXISTING_FILE).map_err(|error| errors::explain(&self.path, error))
+        let db = Connection::open_with_flags(&self.path, EXISTING_FILE)
+            .map_err(|error| errors::explain(&self.path, error))?;
+        db.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+        Ok(db)
     }
 
     /// Brings one part up to date. It uses a separate connection, so that no step shares a transaction with other work.

@@ -11,7 +11,8 @@ use crate::subqueues::Rotation;
 use crate::transaction::{Transaction, priority_at};
 use crate::waiting::Entry;
 
-/// Selects the messages that some groups hold, in any state. Replace `{groups}` by a condition on `grp`.
+/// Selects the messages that some groups hold, but for those in `brimful_finished`, which a trigger removes with their
+/// group. Replace `{groups}` by a condition on `grp`.
 const HELD_BY: &str = "SELECT message FROM brimful_waiting WHERE {groups}
     UNION SELECT message FROM brimful_loans WHERE {groups}
     UNION SELECT message FROM brimful_dead WHERE {groups}";
@@ -20,6 +21,14 @@ pub(crate) fn find(db: &Connection, queue: &str, name: &str) -> Result<Option<i6
     db.prepare_cached("SELECT id FROM brimful_groups WHERE queue = ?1 AND name = ?2")?
         .query_row((queue, name), |row| row.get(0))
         .optional()
+}
+
+/// The group's id. If the group does not exist, the id under which messages wait for a first group.
+pub(crate) fn find_or_first(db: &Connection, address: &Address) -> Result<Option<i64>> {
+    match find(db, &address.queue, &address.group)? {
+        None => find(db, &address.queue, NO_GROUP),
+        found => Ok(found),
+    }
 }
 
 fn create(transaction: &Transaction<'_>, queue: &str, name: &str) -> Result<i64> {
@@ -44,7 +53,9 @@ pub(crate) fn ensure(transaction: &mut Transaction<'_>, address: &Address, start
         }
         None => create(transaction, queue, name),
     }?;
-    let others = HELD_BY.replace("{groups}", "grp IN (SELECT id FROM brimful_groups WHERE queue = ?1 AND id <> ?2)");
+    let others = "grp IN (SELECT id FROM brimful_groups WHERE queue = ?1 AND id <> ?2)
+        AND (grp, message) NOT IN (SELECT grp, message FROM brimful_cancellations)";
+    let others = HELD_BY.replace("{groups}", others);
     let share = format!("UPDATE brimful_messages SET holders = holders + 1 WHERE number IN ({others})");
     transaction.execute(&share, (queue, group))?;
     let stored =
@@ -75,7 +86,7 @@ pub(crate) fn remove(transaction: &mut Transaction<'_>, address: &Address) -> Re
 }
 
 /// The groups that get a message published now.
-fn recipients(transaction: &mut Transaction<'_>, queue: &Arc<str>) -> Result<Arc<[i64]>> {
+pub(crate) fn recipients(transaction: &mut Transaction<'_>, queue: &Arc<str>) -> Result<Arc<[i64]>> {
     if let Some((_, groups)) = transaction.recipients.as_ref().filter(|(known, _)| known == queue) {
         return Ok(groups.clone());
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use brimful_broker::{Held, HeldBy, KeyTurns};
 use compact_str::CompactString;
 use rusqlite::types::Value;
-use rusqlite::{Connection, Result, Row};
+use rusqlite::{Connection, OptionalExtension, Result, Row};
 
 use crate::labels::held_by_at;
 use crate::members::{Group, Settings};
@@ -125,6 +125,14 @@ pub(crate) fn end_waits(transaction: &Transaction<'_>, group: &Group) -> Result<
         found.iter().try_for_each(|row| transaction.execute(end, (group.id, row)).map(drop))?;
     }
     Ok(())
+}
+
+/// What holds back the key's messages, as [`held`] counts them. `is_full` is about its window.
+pub(crate) fn holder(db: &Connection, key: (i64, &str), is_full: bool, now: i64) -> Result<Option<HeldBy>> {
+    let sql = "SELECT held_by, not_before, held_until FROM brimful_key_waits WHERE grp = ?1 AND key = ?2";
+    let wait = db.prepare_cached(sql)?.query_row(key, |row| Ok((held_by_at(row, 0)?, KeyWait::at(row, 1)?)));
+    let (by, wait) = wait.optional()?.unwrap_or_default();
+    Ok(by.or((is_full || wait.until(now).is_some()).then_some(HeldBy::Limit)))
 }
 
 /// Counts what waits for a key's hold, window or spacing. A message with a label counts under that label instead.

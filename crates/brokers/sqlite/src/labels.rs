@@ -1,7 +1,7 @@
 //! The labels under which messages are set aside.
 
 use brimful_broker::{Held, HeldBy};
-use rusqlite::{Connection, Result, Row};
+use rusqlite::{Connection, OptionalExtension, Result, Row};
 
 use crate::subqueues::PER_LABEL;
 use crate::transaction::Transaction;
@@ -35,6 +35,13 @@ pub(crate) fn drop_empty(transaction: &Transaction<'_>, group: i64) -> Result<()
         AND NOT EXISTS (SELECT 1 FROM brimful_waiting WHERE grp = ?1 AND blocked >= l.id * ?2 AND blocked < (l.id + 1) * ?2)
         AND NOT EXISTS (SELECT 1 FROM brimful_key_subqueues WHERE grp = ?1 AND label = l.id)";
     transaction.execute(sql, (group, PER_LABEL)).map(drop)
+}
+
+/// The label's name, and what holds its messages back. `None` if the id stands for no label.
+pub(crate) fn hold(db: &Connection, label: i64) -> Result<Option<(String, HeldBy)>> {
+    db.prepare_cached("SELECT name, held_by FROM brimful_labels WHERE id = ?1")?
+        .query_row([label], |row| Ok((row.get(0)?, held_by_at(row, 1)?.unwrap_or(HeldBy::Limit))))
+        .optional()
 }
 
 /// Counts the messages under each label, in the order of their names.

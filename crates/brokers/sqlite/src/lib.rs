@@ -1,7 +1,7 @@
 //! Brimful's `sqlite://` broker: durable queues in one file, which the processes of one machine may share. Use it
 //! through `brimful::connect`.
 //!
-//! `src/schema.sql` and `src/scheduling.sql` describe the tables.
+//! `src/schema.sql`, `src/scheduling.sql` and `src/tracking.sql` describe the tables.
 
 #![warn(missing_docs)]
 
@@ -20,11 +20,14 @@ mod members;
 mod migrate;
 mod open_files;
 mod permits;
+mod reader;
 mod receive;
+mod schedules;
 mod source;
 mod store;
 mod subqueues;
 mod tables;
+mod tracking;
 mod transaction;
 mod url;
 mod versions;

@@ -1,15 +1,19 @@
-//! One consumer's source. Each call is a job for the writer thread.
+//! One consumer's source. Each call that writes is a job for the writer thread.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use brimful_broker::shared::polling::long_poll;
+use brimful_broker::tracking::Mark;
 use brimful_broker::{Delivery, Outcome, ReceiveRequest, Result, Source, SourceCapabilities, Verdict, async_trait};
 use tokio::sync::Notify;
 
 use crate::leases::{self, Settlement};
 use crate::members::{self, Consumer};
+use crate::reader::Reader;
 use crate::receive::{self, Received};
+use crate::tracking::cancellations;
+use crate::tracking::marks::{self, Marking};
 use crate::writer::Writer;
 
 // These bound how long one call holds the write lock. Calls in parallel would only wait for that lock.
@@ -17,6 +21,7 @@ const PER_RECEIVE: usize = 2048;
 const PER_WRITE: usize = 4096;
 
 pub(crate) struct SqliteSource {
+    reader: Reader,
     writer: Arc<Writer>,
     consumer: Arc<Consumer>,
     wakeup: Arc<Notify>,
@@ -26,8 +31,8 @@ pub(crate) struct SqliteSource {
 }
 
 impl SqliteSource {
-    pub fn new(writer: Arc<Writer>, consumer: Arc<Consumer>, wakeup: Arc<Notify>) -> Self {
-        Self { writer, consumer, wakeup, is_sorting: false.into(), disagrees_on_order: false.into() }
+    pub fn new(reader: Reader, writer: Arc<Writer>, consumer: Arc<Consumer>, wakeup: Arc<Notify>) -> Self {
+        Self { reader, writer, consumer, wakeup, is_sorting: false.into(), disagrees_on_order: false.into() }
     }
 
     fn note(&self, &Received { is_sorting, disagree_on_order, .. }: &Received) {
@@ -88,6 +93,19 @@ impl Source for SqliteSource {
             done.iter().map(|(delivery, verdict)| Settlement::new(&consumer, delivery, verdict)).collect();
         let outcomes = self.writer.write(move |transaction| leases::settle(transaction, &consumer, &settlements)).await;
         outcomes.unwrap_or_else(|error| vec![Outcome::Failed(error); done.len()])
+    }
+
+    async fn mark(&self, marks: &[(&Delivery, &Mark)]) -> Vec<Outcome> {
+        let consumer = self.consumer.clone();
+        let markings: Vec<_> = marks.iter().map(|(delivery, mark)| Marking::new(delivery, mark)).collect();
+        let outcomes = self.writer.write(move |transaction| marks::mark(transaction, &consumer, &markings)).await;
+        outcomes.unwrap_or_else(|error| vec![Outcome::Failed(error); marks.len()])
+    }
+
+    async fn cancelled(&self) -> Result<Vec<String>> {
+        let consumer = self.consumer.clone();
+        let numbers = self.reader.read(move |db| cancellations::leased(db, &consumer.address)).await?;
+        Ok(numbers.into_iter().map(|number| self.consumer.ids.id(number.cast_unsigned()).into()).collect())
     }
 
     fn is_sorting(&self) -> bool {

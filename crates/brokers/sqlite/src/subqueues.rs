@@ -76,6 +76,37 @@ pub(crate) fn of_key(id: i64) -> i64 {
     -1 - id
 }
 
+/// The numbers of both parts of each shared subqueue that has messages.
+pub(crate) fn shared_in_use(db: &Connection, group: i64) -> Result<Vec<i64>> {
+    Ok(Rotation::with_shared_messages(db, group)?.iter().flat_map(|it| [it.heads(), it.followers()]).collect())
+}
+
+/// The numbers of a key's subqueues, under every label and priority.
+pub(crate) fn all_of_key(db: &Connection, group: i64, key: Option<&str>) -> Result<Vec<i64>> {
+    let mut statement = db.prepare_cached(
+        "SELECT s.id FROM (SELECT 0 AS id UNION ALL SELECT id FROM brimful_labels WHERE grp = ?1) l
+         CROSS JOIN brimful_key_subqueues s INDEXED BY brimful_key_subqueues_by_key
+         WHERE s.grp = ?1 AND label = l.id AND priority IN (0, 1, 2) AND key IS ?2",
+    )?;
+    statement.query_map((group, key), |row| row.get(0).map(of_key))?.collect()
+}
+
+/// The id of the label of the subqueue with this number.
+pub(crate) fn label_of(db: &Connection, number: i64) -> Result<i64> {
+    if number >= 0 {
+        return Ok(number / PER_LABEL);
+    }
+    db.prepare_cached("SELECT label FROM brimful_key_subqueues WHERE id = -1 - ?1")?
+        .query_row([number], |row| row.get(0))
+}
+
+/// Keeps the rule that no key's subqueue is empty.
+pub(crate) fn drop_if_empty(transaction: &Transaction<'_>, group: i64, number: i64) -> Result<()> {
+    let sql = "DELETE FROM brimful_key_subqueues WHERE id = -1 - ?2
+        AND NOT EXISTS (SELECT 1 FROM brimful_waiting WHERE grp = ?1 AND blocked = ?2)";
+    transaction.execute(sql, (group, number)).map(drop)
+}
+
 /// Whether no message with this number can be behind another of its key.
 pub(crate) fn has_only_heads(number: i64) -> bool {
     number >= 0 && number % PER_SHARED == 0

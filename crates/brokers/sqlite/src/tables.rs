@@ -9,7 +9,8 @@ use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{Connection, ToSql};
 use tokio::sync::Notify;
 
-use crate::broker::{Sqlite, run_blocking};
+use crate::broker::Sqlite;
+use crate::reader::run_blocking;
 use crate::transaction::now;
 
 /// SQLite's SQL for each placeholder but `{now}`, whose value differs from call to call.

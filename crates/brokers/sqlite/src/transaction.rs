@@ -4,10 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use brimful_broker::limits::BYTES_PER_CALL;
+use brimful_broker::tracking::UNIQUE_HEADER;
 use brimful_broker::{Content, Priority};
 use rusqlite::{Connection, Params, Result, Row};
 
 pub(crate) const MICROS_PER_MILLI: i64 = 1000;
+/// Deleting a large row reads each of its pages, so a job that deletes many stops at this size.
+pub(crate) const BYTES_DELETED_PER_WRITE: i64 = 4 * BYTES_PER_CALL as i64;
 
 pub(crate) struct Transaction<'a> {
     pub db: &'a Connection,
@@ -47,12 +51,13 @@ impl<'a> Transaction<'a> {
         }
     }
 
+    pub fn last_number(&self) -> Result<i64> {
+        self.last_number.map_or_else(|| last_number(self.db), Ok)
+    }
+
     pub fn next_number(&mut self) -> Result<i64> {
-        let last = match self.last_number {
-            Some(last) => last,
-            None => self.db.prepare_cached("SELECT last_number FROM brimful_meta")?.query_row([], |row| row.get(0))?,
-        };
-        Ok(*self.last_number.insert(last + 1))
+        let next = self.last_number()? + 1;
+        Ok(*self.last_number.insert(next))
     }
 
     /// The value of `due` for a wait of this length. It rounds up, so that nothing is delivered early.
@@ -77,6 +82,11 @@ impl Drop for Transaction<'_> {
     }
 }
 
+/// The last number that was drawn before the last commit.
+pub(crate) fn last_number(db: &Connection) -> Result<i64> {
+    db.prepare_cached("SELECT last_number FROM brimful_meta")?.query_row([], |row| row.get(0))
+}
+
 /// Reads the four columns `type, key, headers, body`, starting at `first`.
 pub(crate) fn content_at(row: &Row<'_>, first: usize) -> Result<Content> {
     let text = |offset: usize| Ok::<_, rusqlite::Error>(row.get_ref(first + offset)?.as_str_or_null()?);
@@ -94,13 +104,26 @@ fn headers_at(row: &Row<'_>, column: usize) -> Result<Vec<(String, String)>> {
         .map_err(|error| rusqlite::Error::FromSqlConversionFailure(column, rusqlite::types::Type::Text, error.into()))
 }
 
+/// A message with only the headers in this column, if they may include `name`. Most do not, and need no parsing.
+fn with_header_at(row: &Row<'_>, column: usize, name: &str) -> Result<Option<Content>> {
+    if !row.get_ref(column)?.as_str_or_null()?.is_some_and(|headers| headers.contains(name)) {
+        return Ok(None);
+    }
+    Ok(Some(Content { headers: headers_at(row, column)?, ..Content::default() }))
+}
+
 /// Reads a message's priority from its column `headers`.
 pub(crate) fn priority_at(row: &Row<'_>, column: usize) -> Result<Priority> {
-    // Most messages have none, and need no parsing.
-    if !row.get_ref(column)?.as_str_or_null()?.is_some_and(|headers| headers.contains(Priority::HEADER)) {
-        return Ok(Priority::Normal);
-    }
-    Ok(Content { headers: headers_at(row, column)?, ..Content::default() }.priority())
+    Ok(with_header_at(row, column, Priority::HEADER)?.map_or(Priority::Normal, |content| content.priority()))
+}
+
+/// Reads a message's unique key from its column `headers`.
+pub(crate) fn unique_key_at(row: &Row<'_>, column: usize) -> Result<Option<String>> {
+    Ok(with_header_at(row, column, UNIQUE_HEADER)?.and_then(|content| content.unique_key().map(Into::into)))
+}
+
+pub(crate) fn time(millis: i64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + duration(millis)
 }
 
 pub(crate) fn now() -> i64 {

@@ -15,7 +15,11 @@ use rusqlite::{Connection, OptionalExtension, Params, Result};
 /// The tables of the queues and of the store, which share one version.
 pub(crate) const QUEUES: Format<'static> = Format {
     name: "queues",
-    steps: &[Step::additive(include_str!("schema.sql")), Step::additive(include_str!("scheduling.sql"))],
+    steps: &[
+        Step::additive(include_str!("schema.sql")),
+        Step::additive(include_str!("scheduling.sql")),
+        Step::backfill(include_str!("tracking.sql")),
+    ],
 };
 
 pub(crate) fn read(db: &Connection, part: &str) -> Result<StoredVersion> {

@@ -1,7 +1,7 @@
 //! Puts messages in `brimful_waiting`, and keeps each key's order in `brimful_lanes`.
 
 use brimful_broker::Priority;
-use rusqlite::{Connection, OptionalExtension, Result};
+use rusqlite::{Connection, OptionalExtension, Result, Row};
 
 use crate::members::Settings;
 use crate::subqueues::{BLOCKED, Rotation};
@@ -18,7 +18,30 @@ pub(crate) fn due_ranges(now: i64) -> [(i64, i64); 2] {
     [(1, now), (0, 0)]
 }
 
-/// A message that waits in one group.
+/// A row of `brimful_waiting`.
+#[derive(Clone, Copy)]
+pub(crate) struct Waiting {
+    pub due: i64,
+    pub position: i64,
+    pub subqueue: i64,
+    pub message: i64,
+    pub attempts: u32,
+}
+
+impl Waiting {
+    /// Reads the first columns, which are `due, position, blocked, message, attempts`.
+    pub fn of(row: &Row<'_>) -> Result<Self> {
+        let (due, position, subqueue) = (row.get(0)?, row.get(1)?, row.get(2)?);
+        Ok(Self { due, position, subqueue, message: row.get(3)?, attempts: row.get(4)? })
+    }
+
+    pub fn remove(&self, transaction: &Transaction<'_>, group: i64) -> Result<()> {
+        let sql = "DELETE FROM brimful_waiting WHERE grp = ?1 AND blocked = ?2 AND due = ?3 AND position = ?4";
+        transaction.execute(sql, (group, self.subqueue, self.due, self.position)).map(drop)
+    }
+}
+
+/// A message that is about to wait in one group.
 pub(crate) struct Entry<'a> {
     pub group: i64,
     pub position: i64,
@@ -77,10 +100,14 @@ pub(crate) fn is_follower(db: &Connection, group: i64, key: &str, position: i64)
         .exists((group, key, position))
 }
 
-/// Removes a finished message from its key's queue, and unblocks the next one. Tells whether there was one to unblock.
-pub(crate) fn unblock_next(transaction: &Transaction<'_>, group: i64, key: &str, position: i64) -> Result<bool> {
-    let finish = "DELETE FROM brimful_lanes WHERE grp = ?1 AND key = ?2 AND position = ?3";
-    transaction.execute(finish, (group, key, position))?;
+/// Removes a finished message from its key's queue. Follow it with [`unblock_oldest`].
+pub(crate) fn leave_key(transaction: &Transaction<'_>, group: i64, key: &str, position: i64) -> Result<()> {
+    let sql = "DELETE FROM brimful_lanes WHERE grp = ?1 AND key = ?2 AND position = ?3";
+    transaction.execute(sql, (group, key, position)).map(drop)
+}
+
+/// Unblocks the key's oldest message, and tells whether it was blocked.
+pub(crate) fn unblock_oldest(transaction: &Transaction<'_>, group: i64, key: &str) -> Result<bool> {
     let head: Option<(i64, i64, bool, Priority)> = (transaction.db)
         .prepare_cached(
             "SELECT l.due, l.position, message NOT NULL, headers FROM brimful_lanes l

@@ -36,7 +36,7 @@ struct Receive<'a, 't> {
     /// The rotations whose shared subqueues may have something to take.
     shared: Vec<Rotation>,
     leased: LeaseCounts,
-    lease_id: u32,
+    lease_id: i64,
     ends_at: i64,
     bytes: usize,
     /// What is left of [`MOVED_PER_RECEIVE`].
@@ -52,9 +52,7 @@ pub(crate) fn receive(
     request: &ReceiveRequest,
 ) -> Result<Received> {
     let (db, group) = (transaction.db, members::join(transaction, consumer)?);
-    if leases::requeue_expired(transaction, &group)? {
-        transaction.mark_changed(&consumer.address.queue);
-    }
+    leases::take_back_expired(transaction, &consumer.address.queue, group.id, group.settings.ordered)?;
     key_limits::end_waits(transaction, &group)?;
     let shared = Rotation::with_shared_messages(db, group.id)?;
     let takes_turns = group.settings.turns.is_some();
@@ -67,7 +65,7 @@ pub(crate) fn receive(
         group,
         shared: if takes_turns { Vec::new() } else { shared.clone() },
         leased: LeaseCounts::read(db, group.id, &group.settings)?,
-        lease_id: fastrand::u32(..),
+        lease_id: leases::new_lease_id(),
         bytes: 0,
         moves_left: MOVED_PER_RECEIVE,
         has_moved: false,

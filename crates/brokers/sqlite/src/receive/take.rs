@@ -8,8 +8,9 @@ use rusqlite::{Result, Row};
 
 use super::Receive;
 use crate::subqueues::{self, BLOCKED, Rotation};
+use crate::tracking::notes;
 use crate::transaction::content_at;
-use crate::waiting::{self, Entry, due_ranges};
+use crate::waiting::{self, Entry, Waiting, due_ranges};
 
 // The three queries give the same columns.
 const NEXT_OF_ONE_PART: &str = "
@@ -61,23 +62,6 @@ pub(super) struct Taken {
     pub deliveries: Vec<Delivery>,
     /// Whether every message that was due has been read.
     pub is_empty: bool,
-}
-
-/// A row of `brimful_waiting`.
-#[derive(Clone, Copy)]
-struct Waiting {
-    due: i64,
-    position: i64,
-    subqueue: i64,
-    message: i64,
-    attempts: u32,
-}
-
-impl Waiting {
-    fn of(row: &Row<'_>) -> Result<Self> {
-        let (due, position, subqueue) = (row.get(0)?, row.get(1)?, row.get(2)?);
-        Ok(Self { due, position, subqueue, message: row.get(3)?, attempts: row.get(4)? })
-    }
 }
 
 /// What to do with the rows that one query gave.
@@ -166,10 +150,15 @@ impl Receive<'_, '_> {
     }
 
     fn deliver(&mut self, row: &Row<'_>, waiting: Waiting) -> Result<Delivery> {
-        let content = content_at(row, KEY_COLUMN - 1)?;
+        let mut content = content_at(row, KEY_COLUMN - 1)?;
+        if waiting.position != waiting.message
+            && let Some(corrected) = notes::body(self.transaction.db, (self.group.id, waiting.message))?
+        {
+            content.body = corrected;
+        }
         self.bytes += content.size();
         let id = self.consumer.ids.id(waiting.message.cast_unsigned());
-        let receipt = Receipt { position: waiting.position.cast_unsigned(), lease_id: self.lease_id.into() };
+        let receipt = Receipt { position: waiting.position.cast_unsigned(), lease_id: self.lease_id.cast_unsigned() };
         Ok(Delivery::new(id, content, waiting.attempts.saturating_add(1), receipt))
     }
 
@@ -187,7 +176,7 @@ impl Receive<'_, '_> {
         }
         chosen.followers.iter().try_for_each(|waiting| self.lease(waiting))?;
         for (waiting, key) in &chosen.to_block {
-            self.remove(waiting)?;
+            waiting.remove(self.transaction, self.group.id)?;
             let (&Waiting { due, position, message, attempts, .. }, key) = (waiting, Some(&**key));
             // It gets its own priority back when it is unblocked.
             let rotation = Rotation::unlabelled(Priority::Normal);
@@ -200,11 +189,6 @@ impl Receive<'_, '_> {
         let attempts = i64::from(waiting.attempts) + 1;
         let row = (self.group.id, waiting.position, waiting.message, attempts, self.lease_id, self.ends_at);
         self.transaction.execute("INSERT INTO brimful_loans VALUES (?1, ?2, ?3, ?4, ?5, ?6)", row)?;
-        self.remove(waiting)
-    }
-
-    fn remove(&self, waiting: &Waiting) -> Result<()> {
-        let sql = "DELETE FROM brimful_waiting WHERE grp = ?1 AND blocked = ?2 AND due = ?3 AND position = ?4";
-        self.transaction.execute(sql, (self.group.id, waiting.subqueue, waiting.due, waiting.position)).map(drop)
+        waiting.remove(self.transaction, self.group.id)
     }
 }
