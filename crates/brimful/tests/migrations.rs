@@ -13,8 +13,9 @@ use brimful::{Broker, Error, ErrorKind, Message};
 use brimful_testbed::{Postgres, eventually, in_time};
 use futures_util::future::join_all;
 
-/// Of `queues`, on both databases.
+/// Of `queues` on PostgreSQL.
 const CURRENT_VERSION: i64 = 2;
+const SQLITE_VERSION: i64 = 3;
 /// Stands for a real step of `queues`, which connecting has applied. It fails if it is run.
 const RELEASED: Step = Step::additive("this is not SQL");
 const CREATE_TRIAL: Step = Step::additive("CREATE TABLE brimful.trial (n BIGINT NOT NULL)");
@@ -46,7 +47,7 @@ impl Fixture {
 
     /// The version of `queues` after today's steps and this many trial steps.
     fn version_after(&self, trials: i64) -> i64 {
-        CURRENT_VERSION + trials
+        self.pick(SQLITE_VERSION, CURRENT_VERSION) + trials
     }
 
     /// Today's steps of `queues`, and then these.
@@ -118,7 +119,7 @@ fn assert_says_to_upgrade(error: &Error, part: &str) {
 async fn first_steps_write_only_what_the_first_release_wrote(fixture: Fixture) {
     let broker = fixture.connect().await;
     tables(&broker).migrate(extras(&[CREATE_TRIAL])).await.unwrap();
-    assert_eq!(fixture.fields(&broker).await, (1, Some(CURRENT_VERSION)));
+    assert_eq!(fixture.fields(&broker).await, (1, Some(fixture.version_after(0))));
     assert!(numbers(&broker, "SELECT version FROM brimful.format_versions WHERE part = 'extras'").await.is_empty());
     assert_eq!(numbers(&broker, "SELECT version FROM brimful.formats WHERE part = 'extras'").await, [1]);
 }

@@ -8,6 +8,7 @@ mod redis_scheduling;
 mod saved;
 mod side_by_side;
 mod sqlite_scheduling;
+mod sqlite_tracking;
 #[expect(dead_code, unused_imports, reason = "the tests in `cli` use the rest")]
 #[path = "../cli/support/mod.rs"]
 mod support;

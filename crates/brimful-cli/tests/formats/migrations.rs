@@ -25,6 +25,7 @@ const ALREADY_APPLIED: Step = Step::additive("this is not SQL");
 const SQLITE_ADDITIVE: &[Step] = &[
     ALREADY_APPLIED,
     ALREADY_APPLIED,
+    ALREADY_APPLIED,
     Step::additive(
         "CREATE TABLE brimful.sizes (number INTEGER PRIMARY KEY, size INTEGER NOT NULL);
          CREATE TRIGGER brimful.record_size AFTER INSERT ON brimful.messages
@@ -45,7 +46,7 @@ const POSTGRES_ADDITIVE: &[Step] = &[
     ),
 ];
 const RENAME_MESSAGES: Step = Step::breaking("ALTER TABLE brimful.messages RENAME TO moved");
-const SQLITE_BREAKING: &[Step] = &[ALREADY_APPLIED, ALREADY_APPLIED, RENAME_MESSAGES];
+const SQLITE_BREAKING: &[Step] = &[ALREADY_APPLIED, ALREADY_APPLIED, ALREADY_APPLIED, RENAME_MESSAGES];
 const POSTGRES_BREAKING: &[Step] = &[ALREADY_APPLIED, ALREADY_APPLIED, RENAME_MESSAGES];
 
 const REDIS_META: &str = "{q}:brimful:meta";

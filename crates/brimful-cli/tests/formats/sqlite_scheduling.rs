@@ -13,6 +13,12 @@ const BACKLOG: usize = 5 * KEYS;
 const WINDOW: usize = 2;
 const DOWNGRADE: &str = include_str!("../../../brokers/sqlite/src/downgrade.sql");
 
+/// Without the script's transaction, since `Tables::write` has its own.
+pub fn downgrade_statements() -> Vec<Statement> {
+    let (_, script) = DOWNGRADE.split_once("BEGIN IMMEDIATE;").unwrap();
+    script.split_once("COMMIT;").unwrap().0.trim().split_terminator(';').map(|sql| Statement::new(sql, [])).collect()
+}
+
 async fn settle(source: &dyn Source, deliveries: &[Delivery], verdict: Verdict) {
     let done: Vec<_> = deliveries.iter().map(|delivery| (delivery, &verdict)).collect();
     assert_eq!(source.settle(&done).await, vec![Outcome::Applied; done.len()]);
@@ -68,11 +74,8 @@ async fn a_released_server_keeps_order_beside_today_s_subqueues() {
 #[tokio::test(flavor = "multi_thread")]
 async fn after_the_downgrade_script_a_released_server_receives_everything() {
     let (fixture, released, broker) = scheduled_backlog().await;
-    // `write` has a transaction of its own.
-    let (_, script) = DOWNGRADE.split_once("BEGIN IMMEDIATE;").unwrap();
-    let statements = script.split_once("COMMIT;").unwrap().0.trim().split_terminator(';');
     let (tables, mode) = (broker.backend().clone().tables().unwrap(), WriteMode { exclusive: false, wakes: false });
-    tables.write("queues", mode, statements.map(|sql| Statement::new(sql, [])).collect()).await.unwrap();
+    tables.write("queues", mode, downgrade_statements()).await.unwrap();
     set_paused(&released, &released, false).await;
     assert_handled_once_and_in_order(&fixture, &released).await;
 }

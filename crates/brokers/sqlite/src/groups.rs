@@ -53,8 +53,9 @@ pub(crate) fn ensure(transaction: &mut Transaction<'_>, address: &Address, start
         }
         None => create(transaction, queue, name),
     }?;
+    // A cancelled message is finished, even while it is still leased.
     let others = "grp IN (SELECT id FROM brimful_groups WHERE queue = ?1 AND id <> ?2)
-        AND (grp, message) NOT IN (SELECT grp, message FROM brimful_cancellations)";
+        AND NOT EXISTS (SELECT 1 FROM (SELECT grp AS g, message AS m FROM brimful_cancellations) WHERE g = grp AND m = message)";
     let others = HELD_BY.replace("{groups}", others);
     let share = format!("UPDATE brimful_messages SET holders = holders + 1 WHERE number IN ({others})");
     transaction.execute(&share, (queue, group))?;

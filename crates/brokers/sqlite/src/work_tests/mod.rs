@@ -1,6 +1,9 @@
 //! The work of a call must not grow with the backlog or the number of keys. It is counted in steps of SQLite's virtual
 //! machine, which unlike time are the same on every run.
 
+mod leftovers;
+mod tracking;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -70,8 +73,9 @@ impl Queue {
         db.execute_batch("PRAGMA synchronous = OFF").unwrap();
         let mut membership = Membership::new("member", HOUR);
         configure(&mut membership);
-        let queue =
-            Self { db, consumer: Consumer::new(Address::new("queue"), membership, ids), now: now(), _folder: folder };
+        let mut address = Address::new("queue");
+        address.keep_finished = HOUR;
+        let queue = Self { db, consumer: Consumer::new(address, membership, ids), now: now(), _folder: folder };
         queue.write(|transaction| members::join(transaction, &queue.consumer));
         queue
     }
@@ -112,10 +116,7 @@ impl Queue {
         }
     }
 
-    /// Counts the steps of a publish, two receives, their verdicts, and an idle check.
-    fn steps(&mut self, build: Build) -> u64 {
-        self.now += 1000;
-        while self.receive(0).is_sorting {}
+    fn count_steps<T>(&mut self, work: impl FnOnce(&Self) -> T) -> (u64, T) {
         let steps = Arc::new(AtomicU64::new(0));
         let counter = steps.clone();
         let count = move || {
@@ -123,12 +124,23 @@ impl Queue {
             false
         };
         self.db.progress_handler(1, Some(count)).unwrap();
-        self.publish([build(0), message(None, Duration::ZERO)]);
-        let taken: Vec<_> = (0..2).flat_map(|_| self.receive(10).polled.deliveries).collect();
-        assert!(!taken.is_empty());
-        self.settle(&taken, &[Verdict::Ack, Verdict::Release, Verdict::retry(HOUR), set_aside(), hold_key()]);
-        depths::is_idle(&self.db, &self.consumer.address).unwrap();
-        steps.load(Ordering::Relaxed)
+        let result = work(self);
+        self.db.progress_handler(0, None::<fn() -> bool>).unwrap();
+        (steps.load(Ordering::Relaxed), result)
+    }
+
+    /// Counts the steps of a publish, two receives, their verdicts, and an idle check.
+    fn steps(&mut self, build: Build) -> u64 {
+        self.now += 1000;
+        while self.receive(0).is_sorting {}
+        let (steps, _) = self.count_steps(|queue| {
+            queue.publish([build(0), message(None, Duration::ZERO)]);
+            let taken: Vec<_> = (0..2).flat_map(|_| queue.receive(10).polled.deliveries).collect();
+            assert!(!taken.is_empty());
+            queue.settle(&taken, &[Verdict::Ack, Verdict::Release, Verdict::retry(HOUR), set_aside(), hold_key()]);
+            depths::is_idle(&queue.db, &queue.consumer.address).unwrap()
+        });
+        steps
     }
 }
 
