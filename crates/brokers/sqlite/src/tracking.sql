@@ -6,11 +6,9 @@
 -- `brimful_loans.claim` is now at least 2^32, which tells a lease from those of the first release.
 
 -- A waiting message is found by trying its number as the position, in the few subqueues and with the few due times that it
--- can have. These indexes have those for which that fails: the redriven and the retried ones.
+-- can have. This index has those for which that fails: the redriven and the retried ones.
 CREATE INDEX IF NOT EXISTS brimful_waiting_moved ON brimful_waiting (grp, message)
 WHERE position <> message OR (attempts > 0 AND due <> 0);
-
-CREATE INDEX IF NOT EXISTS brimful_loans_redriven ON brimful_loans (grp, message) WHERE position <> message;
 
 -- What a group has noted about a message. Like the other tables whose rows can be large, it has row ids, so that a search
 -- reads none of those rows.

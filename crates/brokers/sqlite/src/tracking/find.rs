@@ -61,13 +61,15 @@ pub(crate) struct Finder<'a> {
     shared: Option<Vec<i64>>,
     /// The last key that was asked for, and the subqueues in which its messages can be.
     of_key: Option<(Option<String>, Vec<i64>)>,
+    /// The leases of redriven messages, by message.
+    redriven: Option<HashMap<i64, Lease>>,
     /// The due times that the search found, by position.
     searched: Option<HashMap<i64, i64>>,
 }
 
 impl<'a> Finder<'a> {
     pub fn new(db: &'a Connection, group: i64) -> Self {
-        Self { db, group, shared: None, of_key: None, searched: None }
+        Self { db, group, shared: None, of_key: None, redriven: None, searched: None }
     }
 
     pub fn find(&mut self, message: i64) -> Result<Option<Found>> {
@@ -81,6 +83,9 @@ impl<'a> Finder<'a> {
         };
         if place.is_none() {
             place = self.in_indexes(message)?;
+        }
+        if place.is_none() {
+            place = self.redriven_lease(message)?.map(Place::Leased);
         }
         if place.is_none() && key.is_none() {
             place = self.search(message)?;
@@ -153,18 +158,13 @@ impl<'a> Finder<'a> {
 
     fn in_indexes(&self, message: i64) -> Result<Option<Place>> {
         type Read = fn(&Row<'_>) -> Result<Place>;
-        let places: [(&str, Read); 4] = [
+        let places: [(&str, Read); 3] = [
             ("SELECT 1 FROM brimful_finished WHERE grp = ?1 AND message = ?2", |_| Ok(Place::Finished)),
             ("SELECT 1 FROM brimful_dead WHERE grp = ?1 AND message = ?2", |_| Ok(Place::Dead)),
             (
                 "SELECT due, position, blocked, message, attempts FROM brimful_waiting INDEXED BY brimful_waiting_moved
                  WHERE grp = ?1 AND message = ?2 AND (position <> message OR (attempts > 0 AND due <> 0))",
                 |row| Waiting::of(row).map(Place::Waiting),
-            ),
-            (
-                "SELECT position, message, attempts, claim, ends_at FROM brimful_loans INDEXED BY brimful_loans_redriven
-                 WHERE grp = ?1 AND message = ?2 AND position <> message",
-                |row| Lease::of(row).map(Place::Leased),
             ),
         ];
         for (sql, read) in places {
@@ -174,6 +174,18 @@ impl<'a> Finder<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// This reads all of the group's leases, since an index would slow every receive and verdict.
+    fn redriven_lease(&mut self, message: i64) -> Result<Option<Lease>> {
+        let sql = "SELECT position, message, attempts, claim, ends_at FROM brimful_loans WHERE grp = ?1 AND position <> message";
+        let redriven = match self.redriven.take() {
+            Some(redriven) => redriven,
+            None => (self.db.prepare_cached(sql)?)
+                .query_map([self.group], |row| Lease::of(row).map(|lease| (lease.message, lease)))?
+                .collect::<Result<_>>()?,
+        };
+        Ok(self.redriven.insert(redriven).get(&message).copied())
     }
 
     fn search(&mut self, message: i64) -> Result<Option<Place>> {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use brimful_broker::MessageState::{Blocked, Cancelled, Dead, Delayed, Done, Held, Ready, Running};
 use brimful_broker::tracking::{Acted, Purged, Scanned, Scope, UNIQUE_HEADER};
 use brimful_broker::{MessageInfo, MessageState, Outgoing, Verdict};
+use parking_lot::Mutex;
 use rusqlite::hooks::{AuthContext, Authorization};
 
 use super::{Build, Configure, HOUR, Queue, fair, keyed, low, message, set_aside};
@@ -285,6 +285,16 @@ fn removing_what_has_expired_takes_no_more_work_beside_many_finished_messages() 
 }
 
 #[test]
+fn a_redriven_message_is_found_while_it_is_leased() {
+    let queue = Queue::new(|_| ());
+    queue.publish([keyless(0), keyed("key")]);
+    queue.settle_all(dead());
+    queue.remove_dead(Removal::Redrive);
+    queue.receive(2);
+    assert_eq!([1, 2].map(|message| queue.look(message).map(|it| it.state)), [Some(Running); 2]);
+}
+
+#[test]
 fn a_message_that_the_first_release_deferred_is_found() {
     let queue = Queue::new(|_| ());
     queue.publish([keyless(0), keyed("key")]);
@@ -294,23 +304,22 @@ fn a_message_that_the_first_release_deferred_is_found() {
     assert_eq!([1, 2].map(|message| queue.look(message).map(|it| it.state)), [Some(Delayed); 2]);
 }
 
-/// SQLite prepares a statement again for each new value of a parameter that a partial index's condition depends on. That is
-/// slow, and counts no steps.
+/// Preparing is slow, and counts no steps. SQLite asks the authorizer whenever it prepares a statement.
 #[test]
 fn no_statement_is_prepared_again_for_each_call() {
-    let (mut queue, actions) = (Queue::new(|_| ()), Arc::new(AtomicU64::new(0)));
-    let counter = actions.clone();
-    let count = move |_: AuthContext<'_>| {
-        counter.fetch_add(1, Ordering::Relaxed);
+    let (mut queue, actions) = (Queue::new(|_| ()), Arc::new(Mutex::new(Vec::new())));
+    let noted = actions.clone();
+    let note = move |context: AuthContext<'_>| {
+        noted.lock().push(format!("{:?}", context.action));
         Authorization::Allow
     };
-    queue.db.authorizer(Some(count)).unwrap();
+    queue.db.authorizer(Some(note)).unwrap();
     let [first, second] = [0, 1].map(|round| {
         queue.publish((0..6).map(|number| if number < 3 { keyless(0) } else { keyed(round) }));
         queue.settle(&queue.receive(6).polled.deliveries, &[Verdict::Ack, done(), Verdict::retry(HOUR)]);
         (1..=6).for_each(|number| drop(queue.look(6 * round + number)));
         queue.scan(Scope { state: None, key: Some(&round.to_string()) }, 10, None);
-        actions.swap(0, Ordering::Relaxed)
+        std::mem::take(&mut *actions.lock())
     });
-    assert_eq!((first > 0, second), (true, 0));
+    assert_eq!((first.is_empty(), second), (false, Vec::new()));
 }
