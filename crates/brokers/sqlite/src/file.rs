@@ -93,9 +93,14 @@ impl DatabaseFile {
     }
 
     pub fn open_for_reading(&self) -> Result<Connection> {
-        let db = Connection::open_with_flags(&self.path, EXISTING_FILE)
-            .map_err(|error| errors::explain(&self.path, error))?;
+        self.connect(EXISTING_FILE).map_err(|error| errors::explain(&self.path, error))
+    }
+
+    fn connect(&self, flags: OpenFlags) -> rusqlite::Result<Connection> {
+        let db = Connection::open_with_flags(&self.path, flags)?;
         db.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+        // Otherwise SQLite prepares many statements again whenever a parameter is 0 or 1, as a first group's id is.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         Ok(db)
     }
 
@@ -121,9 +126,8 @@ impl DatabaseFile {
         still_wanted: impl Fn() -> bool,
     ) -> Result<Connection> {
         let explain = |error| errors::explain(&self.path, error);
-        let db = Connection::open_with_flags(&self.path, flags).map_err(explain)?;
+        let db = self.connect(flags).map_err(explain)?;
         db.busy_timeout(Duration::ZERO).map_err(explain)?;
-        db.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
         // Check the format first, since switching to WAL mode changes the file.
         let stored = until_unlocked(&still_wanted, || versions::read(&db, format.name)).map_err(explain)?;
         format.next_step(stored, self.path.display())?;
