@@ -234,7 +234,7 @@ async fn a_broker_without_tracking_refuses_each_request_and_setting_with_a_remed
         .project("keep_finished: 1h")
         .run("serve")
         .await
-        .failed(2, "line 3: queue \"q\": a Redis list cannot keep finished");
+        .failed(2, "line 3: queue \"q\": redis://?type=list cannot keep finished");
     let project = broker.project("");
     let server = project.serve().await;
     let requests = [
