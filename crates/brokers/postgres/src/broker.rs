@@ -3,22 +3,27 @@
 use std::sync::Arc;
 
 use brimful_broker::limits::BYTES_PER_CALL;
+use brimful_broker::schedules::ScheduleStore;
 use brimful_broker::shared::chunks::publish_in_chunks;
 use brimful_broker::shared::ids::Ids;
 use brimful_broker::store::Store;
 use brimful_broker::tables::Tables;
+use brimful_broker::tracking::Tracker;
 use brimful_broker::{
-    Address, Backend, Capabilities, Error, Membership, Outgoing, Publisher, Result, Source, async_trait,
+    Address, Backend, Capabilities, Error, ErrorKind, Membership, Outgoing, Publisher, Result, Source, async_trait,
 };
+use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
+use crate::connection::{Parameters, of_group};
+use crate::content::Columns;
 use crate::database::Database;
 use crate::listener::Listener;
 use crate::rows::column;
 use crate::source::PostgresSource;
 use crate::tables::Identities;
 use crate::url::Url;
-use crate::{content, migrate, privileges, versions};
+use crate::{migrate, privileges, versions};
 
 const NAME: &str = "postgres://";
 /// The most messages that one statement enqueues, which bounds how long it holds the queue's lock.
@@ -31,7 +36,7 @@ pub struct Postgres {
     pub(crate) listener: Arc<Listener>,
     pub(crate) ids: Ids,
     pub(crate) identities: Arc<Identities>,
-    /// False if the schema was in format 1 and the role could not migrate it. Only that format's functions are then called.
+    /// False if the schema was in an older format and the role could not migrate it. Only format 1's functions are then called.
     pub(crate) is_up_to_date: bool,
 }
 
@@ -60,28 +65,26 @@ impl Postgres {
 
     /// Publishes with one statement, and gives the messages' numbers.
     async fn append(&self, queue: &str, messages: Vec<Outgoing>) -> Result<Vec<i64>> {
-        let contents = || messages.iter().map(|message| &message.content);
-        let delays: Vec<_> =
-            messages.iter().map(|it| (!it.delay.is_zero()).then_some(it.delay.as_secs_f64())).collect();
-        let types: Vec<_> = contents().map(|content| content::bytes_of(&content.message_type)).collect();
-        let keys: Vec<_> = contents().map(|content| content::bytes_of(&content.key)).collect();
-        let headers: Vec<_> = contents().map(content::headers_of).collect();
-        let bodies: Vec<_> = contents().map(|content| &*content.body).collect();
-        let row = (self.database)
-            .row(
-                "SELECT brimful.append($1, $2, $3, $4, $5, $6)",
-                &[
-                    (&queue, Type::TEXT),
-                    (&delays, Type::FLOAT8_ARRAY),
-                    (&types, Type::BYTEA_ARRAY),
-                    (&keys, Type::BYTEA_ARRAY),
-                    (&headers, Type::TEXT_ARRAY),
-                    (&bodies, Type::BYTEA_ARRAY),
-                ],
-            )
-            .await?;
+        let columns = Columns::of(&messages);
+        let row =
+            self.database.row("SELECT brimful.append($1, $2, $3, $4, $5, $6)", &columns.parameters(&queue)).await?;
         self.listener.wake_local(&queue_topic(queue));
         column(&row, 0)
+    }
+
+    /// Runs a statement that takes the queue, the group and then `more`, and gives one row.
+    pub(crate) async fn group_row(&self, sql: &str, address: &Address, more: &Parameters<'_>) -> Result<Row> {
+        self.database.row(sql, &of_group(&[&address.queue, &address.group], more)).await
+    }
+
+    /// Fails unless the schema has the tables and functions for `what`.
+    pub(crate) fn check_migrated(&self, what: &str) -> Result<()> {
+        if self.is_up_to_date {
+            return Ok(());
+        }
+        let (server, remedy) =
+            (self.database.url().server_name(), "run `brimful check` as the schema's owner and restart");
+        Err(Error::new(ErrorKind::Unsupported, format!("{server} has a schema that is too old for {what}; {remedy}")))
     }
 
     /// Moves one batch of messages from the inbox to the groups. Tells whether more may be left.
@@ -115,6 +118,7 @@ impl Backend for Postgres {
             if self.is_up_to_date { NAME } else { "postgres:// with a schema that its owner has yet to migrate" };
         let mut capabilities = Capabilities::of_own_storage("postgresql", name);
         capabilities.scheduling = self.is_up_to_date;
+        capabilities.tracking = self.is_up_to_date;
         capabilities
     }
 
@@ -123,6 +127,14 @@ impl Backend for Postgres {
     }
 
     fn store(self: Arc<Self>) -> Option<Arc<dyn Store>> {
+        Some(self)
+    }
+
+    fn tracker(self: Arc<Self>) -> Option<Arc<dyn Tracker>> {
+        if self.is_up_to_date { Some(self) } else { None }
+    }
+
+    fn schedule_store(self: Arc<Self>) -> Option<Arc<dyn ScheduleStore>> {
         Some(self)
     }
 

@@ -32,6 +32,11 @@ const OLDEST_VERSION: i32 = 130_000;
 
 pub(crate) type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
+/// The queue as `$1`, the group as `$2`, and then `more`.
+pub(crate) fn of_group<'a>(names: &'a [&'a str; 2], more: &Parameters<'a>) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
+    names.iter().map(|name| (name as &(dyn ToSql + Sync), Type::TEXT)).chain(more.iter().cloned()).collect()
+}
+
 pub(crate) struct Connector {
     pub url: Url,
     tls: MakeRustlsConnect,

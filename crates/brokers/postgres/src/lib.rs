@@ -1,7 +1,7 @@
 //! Brimful's `postgres://` broker: durable queues that many machines share. Use it through `brimful::connect`.
 //!
-//! `src/sql/tables.sql` and `src/sql/format_2/tables.sql` describe the tables. Changes to them go through the SQL functions
-//! in the files beside those.
+//! `src/sql/tables.sql` and the `tables.sql` of each later format describe the tables. Changes to them go through the SQL
+//! functions in the files beside those.
 
 #![warn(missing_docs)]
 
@@ -20,11 +20,13 @@ mod options;
 mod permits;
 mod privileges;
 mod rows;
+mod schedules;
 mod source;
 mod statement;
 mod store;
 mod tables;
 mod tls;
+mod tracker;
 mod url;
 mod versions;
 

@@ -66,8 +66,8 @@ pub(crate) async fn run(
             Err(error) if is_lock_conflict(&error) && Instant::now() < retry_until => sleep(RETRY_PAUSE).await,
             Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) && stored.version >= needed => {
                 let (server, part, version) = (database.url().server_name(), format.name, stored.version);
-                let remedy =
-                    "for priorities, `fair` and `limits`, run `brimful check` as the schema's owner and restart";
+                let remedy = "for priorities, `fair`, `limits`, tracking and schedules, run `brimful check` as the \
+                              schema's owner and restart";
                 tracing::warn!(
                     "{server} holds Brimful's {part} in format {version}, which this role may not migrate; {remedy}"
                 );

@@ -35,6 +35,21 @@ const QUEUES: Format<'static> = Format {
             include_str!("sql/format_2/publish.sql"),
             include_str!("sql/format_2/settings.sql"),
         )),
+        Step::additive(concat!(
+            include_str!("sql/format_3/tables.sql"),
+            include_str!("sql/format_3/ranges.sql"),
+            include_str!("sql/format_3/describe.sql"),
+            include_str!("sql/format_3/scan.sql"),
+            include_str!("sql/format_3/unique.sql"),
+            include_str!("sql/format_3/publish.sql"),
+            include_str!("sql/format_3/delete.sql"),
+            include_str!("sql/format_3/act.sql"),
+            include_str!("sql/format_3/leases.sql"),
+            include_str!("sql/format_3/tidy.sql"),
+            include_str!("sql/format_3/claim.sql"),
+            include_str!("sql/format_3/settings.sql"),
+            include_str!("sql/format_3/backlog.sql"),
+        )),
     ],
 };
 const STORE: Format<'static> = Format {

@@ -1,5 +1,7 @@
 //! One consumer's source. Each call runs one of the functions in `sql`.
 
+mod done;
+mod marks;
 mod order;
 mod receive;
 mod verdicts;
@@ -8,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use brimful_broker::shared::polling::long_poll;
+use brimful_broker::tracking::Mark;
 use brimful_broker::{
     Address, Delivery, Membership, Outcome, ReceiveRequest, Result, Source, SourceCapabilities, Start, Verdict,
     async_trait,
@@ -104,7 +107,36 @@ impl Source for PostgresSource {
     }
 
     async fn settle(&self, done: &[(&Delivery, &Verdict)]) -> Vec<Outcome> {
-        outcomes(self.try_settle(done).await, done.len())
+        let (mut kept, mut others) = (Vec::new(), Vec::new());
+        for &(delivery, verdict) in done {
+            match verdict {
+                Verdict::Done(output) => kept.push((delivery, &**output)),
+                _ => others.push((delivery, verdict)),
+            }
+        }
+        let mut of_kept = self.keep_done(&kept).await.into_iter();
+        let applied = if others.is_empty() { Ok(Vec::new()) } else { self.try_settle(&others).await };
+        let mut of_others = outcomes(applied, others.len()).into_iter();
+        let next = |(_, verdict): &(&Delivery, &Verdict)| match verdict {
+            Verdict::Done(_) => of_kept.next(),
+            _ => of_others.next(),
+        };
+        done.iter().filter_map(next).collect()
+    }
+
+    async fn mark(&self, marks: &[(&Delivery, &Mark)]) -> Vec<Outcome> {
+        if !self.broker.is_up_to_date {
+            return vec![Outcome::Applied; marks.len()];
+        }
+        self.try_mark(marks).await.unwrap_or_else(|error| vec![Outcome::Failed(error); marks.len()])
+    }
+
+    async fn cancelled(&self) -> Result<Vec<String>> {
+        if !self.broker.is_up_to_date {
+            return Ok(Vec::new());
+        }
+        let row = self.broker.group_row("SELECT brimful.cancelled_leases($1, $2)", &self.consumer.address, &[]).await?;
+        Ok(array::<i64>(&row, 0)?.into_iter().map(|number| self.broker.ids.id(number.cast_unsigned()).into()).collect())
     }
 
     fn is_sorting(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use brimful_broker::shared::polling::Polled;
-use brimful_broker::{Delivery, Priority, Receipt, ReceiveRequest, Result};
+use brimful_broker::{Delivery, Priority, Receipt, ReceiveRequest, Result, Verdict};
 use tokio::time::Instant;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
@@ -15,7 +15,7 @@ use crate::cursor::ScanStart;
 use crate::rows::{array, column};
 use crate::{content, labels};
 
-const RECEIVE: &str = "SELECT * FROM brimful.receive(
+const RECEIVE: &str = "SELECT *, brimful.cancelled_among($1, $2, positions) AS cancelled FROM brimful.receive(
     $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)";
 /// Its parameters and its columns are the first of [`RECEIVE`].
 const RECEIVE_IN_FORMAT_1: &str = "SELECT * FROM brimful.claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
@@ -66,7 +66,10 @@ impl PostgresSource {
 
         let deliveries = self.deliveries(&row, lease_id)?;
         if has_inbox || !has_group || !deliveries.is_empty() {
-            return Ok(Polled { deliveries, again_in: Duration::ZERO });
+            return Ok(Polled {
+                deliveries: self.without_cancelled(&row, deliveries).await?,
+                again_in: Duration::ZERO,
+            });
         }
         let next_in = column::<Option<f64>>(&row, "next_in")?;
         let next_in = next_in.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
@@ -114,6 +117,22 @@ impl PostgresSource {
             true => self.broker.database.row(RECEIVE, parameters).await,
             false => self.broker.database.row(RECEIVE_IN_FORMAT_1, &parameters[..PARAMETERS_IN_FORMAT_1]).await,
         }
+    }
+
+    /// A cancelled message is received again if its lease ended without a verdict. All that is left is to delete it.
+    async fn without_cancelled(&self, row: &Row, deliveries: Vec<Delivery>) -> Result<Vec<Delivery>> {
+        let positions = if self.broker.is_up_to_date { array::<i64>(row, "cancelled")? } else { Vec::new() };
+        if positions.is_empty() {
+            return Ok(deliveries);
+        }
+        let (cancelled, others): (Vec<_>, _) =
+            deliveries.into_iter().partition(|delivery| positions.contains(&delivery.receipt.position.cast_signed()));
+        let acks: Vec<_> = cancelled.iter().map(|delivery| (delivery, &Verdict::Ack)).collect();
+        // The others are leased already, so they must not be dropped. What is not deleted now is when its lease ends.
+        if let Err(error) = self.try_settle(&acks).await {
+            tracing::debug!("could not delete cancelled messages of queue {:?}: {error}", self.consumer.address.queue);
+        }
+        Ok(others)
     }
 
     fn deliveries(&self, row: &Row, lease_id: i64) -> Result<Vec<Delivery>> {

@@ -1,4 +1,4 @@
-//! Applies a batch of verdicts with one statement. `sql/format_2/settle.sql` has the functions.
+//! Applies a batch of verdicts with one statement. `sql/format_2/settle.sql` and `sql/format_3/leases.sql` have the functions.
 
 use std::collections::BTreeSet;
 
@@ -10,8 +10,12 @@ use crate::connection::Parameters;
 use crate::rows::{array, column};
 use crate::{content, labels};
 
+const SETTLE_AND_NOTE: &str = "SELECT * FROM brimful.settle_and_note(
+    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)";
+/// Its parameters and its columns are the first of [`SETTLE_AND_NOTE`]. It leaves no notes, and ignores cancellations.
 const SETTLE_AND_HOLD: &str = "SELECT * FROM brimful.settle_and_hold(
     $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)";
+const SETTLE_AND_HOLD_PARAMETERS: usize = 17;
 /// Its parameters and its columns are the first of [`SETTLE_AND_HOLD`]. It needs the queue's lock only for keys.
 const SETTLE: &str = "SELECT * FROM brimful.settle($1, $2, $3, $4, $5, $6, $7, $8)";
 const SETTLE_PARAMETERS: usize = 8;
@@ -48,6 +52,7 @@ struct Settled<'a> {
     waits: Vec<Option<f64>>,
     attempts: Vec<Option<i32>>,
     reasons: Vec<Option<String>>,
+    last_errors: Vec<Option<String>>,
     types: Vec<Option<&'a [u8]>>,
 }
 
@@ -58,13 +63,20 @@ impl<'a> Settled<'a> {
             let attempts = delivery.attempt.saturating_sub((!verdict.counts_attempt()).into());
             put(&mut self.waits, place, wait.as_secs_f64());
             put(&mut self.attempts, place, attempts.cast_signed());
+            if let Some(error) = verdict.last_error() {
+                put(&mut self.last_errors, place, without_nul(error));
+            }
         } else if let Verdict::Dead { reason, attempts } = verdict {
-            // PostgreSQL's `text` cannot hold NUL.
-            put(&mut self.reasons, place, reason.replace('\0', "\u{fffd}"));
+            put(&mut self.reasons, place, without_nul(reason));
             put(&mut self.attempts, place, attempts.cast_signed());
             content::bytes_of(&delivery.content.message_type).inspect(|read| put(&mut self.types, place, *read));
         }
     }
+}
+
+/// PostgreSQL's `text` cannot hold NUL.
+fn without_nul(reason: &str) -> String {
+    reason.replace('\0', "\u{fffd}")
 }
 
 /// Sets the item at `index`, which is past the end of the list, and fills the gap with nulls.
@@ -104,12 +116,11 @@ impl PostgresSource {
                 _ => settled.push(index, delivery, verdict),
             }
         }
-        let keys = || done.iter().filter_map(|(delivery, _)| content::bytes_of(&delivery.content.key));
-        let counts_leases = self.window().is_some() || self.has_key_batches;
-        let to_reopen = if counts_leases { Vec::from_iter(keys().collect::<BTreeSet<_>>()) } else { Vec::new() };
+        let has_keys = done.iter().any(|(delivery, _)| delivery.content.key.is_some());
+        let to_reopen = self.keys_to_reopen(done.iter().map(|(delivery, _)| *delivery));
         let parameters: &Parameters<'_> = &[
             (&&*self.consumer.address.queue, Type::TEXT),
-            (&keys().next().is_some(), Type::BOOL),
+            (&has_keys, Type::BOOL),
             (&settled.receipts.positions, Type::INT8_ARRAY),
             (&settled.receipts.lease_ids, Type::INT8_ARRAY),
             (&settled.waits, Type::FLOAT8_ARRAY),
@@ -125,24 +136,45 @@ impl PostgresSource {
             (&held.holds, Type::FLOAT8_ARRAY),
             (&held.causes, Type::TEXT_ARRAY),
             (&to_reopen, Type::BYTEA_ARRAY),
+            (&settled.last_errors, Type::TEXT_ARRAY),
         ];
         let changes_subqueues = !held.labels.is_empty() || !to_reopen.is_empty();
-        let row = match changes_subqueues {
-            true => self.broker.database.row(SETTLE_AND_HOLD, parameters).await?,
-            false => self.broker.database.row(SETTLE, &parameters[..SETTLE_PARAMETERS]).await?,
+        // An acknowledgement does the same to a cancelled message as to any other, so it need not check.
+        let takes_notes = self.broker.is_up_to_date && done.iter().any(|(_, verdict)| !matches!(verdict, Verdict::Ack));
+        let (sql, parameters) = match (takes_notes, changes_subqueues) {
+            (true, _) => (SETTLE_AND_NOTE, parameters),
+            (false, true) => (SETTLE_AND_HOLD, &parameters[..SETTLE_AND_HOLD_PARAMETERS]),
+            (false, false) => (SETTLE, &parameters[..SETTLE_PARAMETERS]),
         };
+        let row = self.broker.database.row(sql, parameters).await?;
 
         let mut applied: Vec<_> = settled.receipts.in_batch(array(&row, "applied")?).collect();
-        let unblocked = column::<Option<i64>>(&row, "unblocked")?;
-        unblocked.inspect(|position| self.consumer.cursor.lock().rewind(*position));
-        let mut may_have_work = unblocked.is_some() || !settled.waits.is_empty() || !held.labels.is_empty();
+        let mut may_have_work = !settled.waits.is_empty() || !held.labels.is_empty();
         if changes_subqueues {
             applied.extend(held.receipts.in_batch(array(&row, "held")?));
             may_have_work |= column::<bool>(&row, "has_reopened")?;
         }
-        if may_have_work {
+        if takes_notes {
+            let both = [settled.receipts.indexes.as_slice(), &held.receipts.indexes].concat();
+            applied.extend(array::<i64>(&row, "cancelled")?.into_iter().map(|place| both[place as usize - 1]));
+        }
+        self.after_verdicts(column(&row, "unblocked")?, may_have_work);
+        Ok(applied)
+    }
+
+    /// The keys that may have been full until these deliveries ended.
+    pub(super) fn keys_to_reopen<'a>(&self, ended: impl Iterator<Item = &'a Delivery>) -> Vec<&'a [u8]> {
+        if self.window().is_none() && !self.has_key_batches {
+            return Vec::new();
+        }
+        Vec::from_iter(ended.filter_map(|delivery| content::bytes_of(&delivery.content.key)).collect::<BTreeSet<_>>())
+    }
+
+    /// Lets the next receive see what the verdicts have freed.
+    pub(super) fn after_verdicts(&self, unblocked: Option<i64>, may_have_work: bool) {
+        unblocked.inspect(|position| self.consumer.cursor.lock().rewind(*position));
+        if may_have_work || unblocked.is_some() {
             self.consumer.wakeup.notify_waiters();
         }
-        Ok(applied)
     }
 }
