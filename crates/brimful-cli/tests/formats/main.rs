@@ -4,6 +4,7 @@ mod contents;
 mod fixture;
 mod migrations;
 mod postgres_scheduling;
+mod postgres_tracking;
 mod redis_scheduling;
 mod saved;
 mod side_by_side;

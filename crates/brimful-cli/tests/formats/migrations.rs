@@ -39,6 +39,7 @@ const SQLITE_ADDITIVE: &[Step] = &[
 const POSTGRES_ADDITIVE: &[Step] = &[
     ALREADY_APPLIED,
     ALREADY_APPLIED,
+    ALREADY_APPLIED,
     Step::additive("ALTER TABLE brimful.messages ADD COLUMN size int"),
     Step::backfill(
         "UPDATE brimful.messages SET size = length(body)
@@ -47,7 +48,7 @@ const POSTGRES_ADDITIVE: &[Step] = &[
 ];
 const RENAME_MESSAGES: Step = Step::breaking("ALTER TABLE brimful.messages RENAME TO moved");
 const SQLITE_BREAKING: &[Step] = &[ALREADY_APPLIED, ALREADY_APPLIED, ALREADY_APPLIED, RENAME_MESSAGES];
-const POSTGRES_BREAKING: &[Step] = &[ALREADY_APPLIED, ALREADY_APPLIED, RENAME_MESSAGES];
+const POSTGRES_BREAKING: &[Step] = &[ALREADY_APPLIED, ALREADY_APPLIED, ALREADY_APPLIED, RENAME_MESSAGES];
 
 const REDIS_META: &str = "{q}:brimful:meta";
 /// Gives the group a new name, with its position and its pending entries.

@@ -11,7 +11,7 @@ const DEAD: u64 = 30_000;
 async fn rows_read(database: &Database, at_least: u64) -> u64 {
     let ours =
         "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'brimful'";
-    let sql = "SELECT seq_tup_read + (SELECT idx_tup_read FROM pg_stat_user_indexes WHERE relname = 'dead')
+    let sql = "SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname = 'dead')
                FROM pg_stat_user_tables WHERE relname = 'dead'";
     let read = || database.run(sql).parse::<u64>().unwrap();
     eventually("the counts", async || database.run(ours) == "0" && read() >= at_least).await;

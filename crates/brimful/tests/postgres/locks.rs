@@ -8,7 +8,8 @@ use crate::support::{client, eventually, in_time, queue};
 
 #[tokio::test]
 async fn a_step_that_waits_for_a_lock_lets_publishers_through() {
-    const STEPS: [Step; 3] = [Step::additive(""), Step::additive(""), Step::additive("LOCK TABLE brimful.inbox")];
+    const APPLIED: Step = Step::additive("");
+    const STEPS: [Step; 4] = [APPLIED, APPLIED, APPLIED, Step::additive("LOCK TABLE brimful.inbox")];
     let url = Postgres::database().url();
     let (queue, app, observer) = (queue(&url).await, client(&url).await, client(&url).await);
     app.batch_execute("BEGIN; SELECT brimful.publish('q', 'uncommitted')").await.unwrap();

@@ -1,8 +1,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brimful::broker::tracking::Tracker;
 use brimful::broker::{Address, Delivery, KeyTurns, Membership, Outcome, ReceiveRequest, Source, Verdict};
-use brimful::{Consumer, Context, Message, Queue, Raw, Subscription};
+use brimful::{Consumer, Context, Message, MessageFilter, MessageInfo, Queue, Raw, Subscription};
 use brimful_testbed::Database;
 pub use brimful_testbed::{eventually, in_time};
 use tokio::sync::mpsc;
@@ -53,6 +54,32 @@ pub async fn source(url: &str, change: impl FnOnce(&mut Membership)) -> Arc<dyn 
     let mut membership = Membership::new("test", Duration::from_secs(600));
     change(&mut membership);
     brimful::connect(url).await.unwrap().backend().subscribe(&Address::new("q"), membership).await.unwrap()
+}
+
+/// Creates a group of the queue `q`.
+pub async fn subscribe(url: &str, group: &str) {
+    let (broker, membership) =
+        (brimful::connect(url).await.unwrap(), Membership::new("test", Duration::from_secs(600)));
+    broker.backend().subscribe(broker.queue("q").with_group(group).address(), membership).await.unwrap();
+}
+
+pub async fn tracker(url: &str) -> Arc<dyn Tracker> {
+    brimful::connect(url).await.unwrap().backend().clone().tracker().unwrap()
+}
+
+pub async fn look(queue: &Queue, id: &str) -> MessageInfo {
+    queue.message(id).await.unwrap().unwrap_or_else(|| panic!("{id} is not found"))
+}
+
+/// The ids on every page of a listing.
+pub async fn list(queue: &Queue, filter: &MessageFilter) -> Vec<String> {
+    let (mut ids, mut after) = (Vec::new(), None);
+    loop {
+        let page = queue.messages(filter, 500, after.as_deref()).await.unwrap();
+        ids.extend(page.messages.into_iter().map(|message| message.id));
+        let Some(next) = page.next else { return ids };
+        after = Some(next);
+    }
 }
 
 /// Lets keys take turns, with at most `window` messages of each in flight.

@@ -62,6 +62,10 @@ async fn the_sql_function_names_the_limit_that_is_exceeded() {
         ("'q', 'x', delay => '-1s'", "3,650 days"),
         ("'q', 'x', priority => 'urgent'", "high, normal or low"),
         ("'q', 'x', headers => '[]', priority => 'low'", "JSON object"),
+        ("'q', 'x', headers => '[]', unique_key => 'u'", "JSON object"),
+        ("'q', 'x', unique_key => repeat('한', 86)", "unique key is over the limit of 256 bytes"),
+        ("'q', 'x', at => now(), delay => '1s'", "not both"),
+        ("'q', 'x', at => 'infinity'", "3,650 days"),
     ] {
         let error = database.try_run(&format!("SELECT brimful.publish({arguments})")).unwrap_err();
         assert!(error.contains(limit), "{arguments}: {error}");
@@ -81,6 +85,7 @@ async fn the_sql_function_takes_a_priority_or_none_whatever_the_arguments_types(
                 (", 't'::varchar, key => 'k'", Priority::Normal),
                 (", priority => NULL", Priority::Normal),
                 (", priority => 'HIGH'", Priority::High),
+                (", unique_key => 'u'::varchar, at => now()", Priority::Normal),
                 (", NULL, NULL, '{\"a\": \"b\"}', NULL, 'low'::varchar", Priority::Low),
             ] {
                 calls.push((format!("SELECT brimful.publish({queue}, {body}{rest})"), priority));

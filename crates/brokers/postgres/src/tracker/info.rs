@@ -10,10 +10,11 @@ use crate::{content, labels};
 
 /// `None` if the row has no message.
 pub(super) fn read(ids: &Ids, row: &Row) -> Result<Option<MessageInfo>> {
-    let id = |name: &str| Ok(column::<Option<i64>>(row, name)?.map(|number| ids.id(number.cast_unsigned()).into()));
+    let id = |name: &str| {
+        column::<Option<i64>>(row, name).map(|number| number.map(|number| ids.id(number.cast_unsigned()).to_string()))
+    };
     let bytes = |name: &str| column::<Option<&[u8]>>(row, name).map(|bytes| bytes.map(Bytes::copy_from_slice));
-    let own_id: Result<Option<String>> = id("number");
-    let Some(own_id) = own_id? else { return Ok(None) };
+    let Some(own_id) = id("number")? else { return Ok(None) };
     let (content, _) =
         content::read(column(row, "type")?, column(row, "key")?, column(row, "headers")?, column(row, "body")?);
     let mut message = MessageInfo::new(own_id, content, column::<&str>(row, "state")?.parse()?);

@@ -19,8 +19,8 @@ use crate::rows::column;
 // A listing's first call has no bound yet, and draws one.
 const SCAN: &str = "SELECT bound, part, after_position, after_number, (message).*
     FROM brimful.scan($1, $2, $3, $4, $5, $6, coalesce($7, brimful.next_number()), $8, $9, $10)";
-const PURGE: &str = "SELECT *, $7 AS part
-    FROM brimful.purge_waiting($1, $2, $3, coalesce($4, brimful.next_number()), $5, $6)";
+const PURGE: &str =
+    "SELECT *, 1 AS part FROM brimful.purge_waiting($1, $2, $3, coalesce($4, brimful.next_number()), $5, $6)";
 
 impl Postgres {
     fn number(&self, id: &str) -> Option<i64> {
@@ -121,7 +121,6 @@ impl Tracker for Postgres {
             (&from.bound, Type::INT8),
             (&from.position, Type::INT8),
             (&from.number, Type::INT8),
-            (&from.part, Type::INT4),
         ];
         let (row, _) = self.try_change(PURGE, address, more).await?;
         let next = column::<bool>(&row, "has_more")?.then_some(Place::read(&row)?.to_string());

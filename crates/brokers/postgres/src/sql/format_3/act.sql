@@ -38,8 +38,6 @@ BEGIN
     SELECT 'cancelled', _it.seen_at, NULL, CASE WHEN _is_leased THEN 'consumer' END
     INTO message.state, message.finished_at, message.due_at, message.waits_for;
     IF _is_leased OR _keep > 0 THEN
-        -- There is a row already if a consumer of format 1 made a cancelled message a dead letter, and it was redriven.
-        DELETE FROM brimful.finished WHERE grp = _it.grp AND number = _number;
         INSERT INTO brimful.finished VALUES (
             _number, message.published_at, _it.seen_at, _it.seen_at + make_interval(secs => _keep),
             CASE WHEN _is_leased THEN _position END, _it.grp, message.attempts, true, false, message.last_error,
@@ -87,4 +85,14 @@ DECLARE
     _claim bigint := (SELECT claim FROM brimful.row_at(_position) WHERE due > _it.seen_at);
 BEGIN
     RETURN (brimful.mark(_queue, ARRAY[_position], ARRAY[_claim], '{}', ARRAY[_progress], '{}')).applied IS NOT NULL;
+END $$;
+
+-- Tells whether there was such a dead letter.
+CREATE FUNCTION brimful.redrive_with_body(_queue text, _group text, _number bigint, _body bytea)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM brimful.lock_queue(_queue);
+    UPDATE brimful.dead SET body = _body
+    WHERE grp = (SELECT id FROM brimful.groups WHERE queue = _queue AND name = _group) AND number = _number;
+    RETURN brimful.redrive(_queue, _group, ARRAY[_number]) = 1;
 END $$;

@@ -15,8 +15,10 @@ BEGIN
     END;
     INSERT INTO brimful.id_ranges SELECT DISTINCT position >> 7, number >> 7, grp FROM brimful.messages;
 
-    -- The key comes first, so that the planner never picks these in place of the primary keys.
+    -- The tables are locked in the order in which Brimful's functions write to them. In each index the key comes first, so
+    -- that the planner never picks it in place of the primary key.
     CREATE INDEX dead_by_key ON brimful.dead (key, grp, number) WHERE key IS NOT NULL;
+    CREATE TRIGGER skip_cancelled BEFORE INSERT ON brimful.dead FOR EACH ROW EXECUTE FUNCTION brimful.skip_cancelled();
     CREATE INDEX inbox_by_key ON brimful.inbox (key, queue, number) WHERE key IS NOT NULL;
     -- A trigger covers a publisher that is waiting for this lock inside a function, which replacing that function would not.
     CREATE TRIGGER record_ranges AFTER INSERT ON brimful.messages REFERENCING NEW TABLE AS added

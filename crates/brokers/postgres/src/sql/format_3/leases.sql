@@ -70,30 +70,41 @@ DECLARE
     _grp int;
     _head_keys bytea[];
     _heads bigint[];
+    _has_conflict boolean := false;
 BEGIN
     IF _has_keys THEN
         PERFORM brimful.lock_queue(_queue);
     END IF;
     _now := clock_timestamp();
     _expires_at := _now + make_interval(secs => _keep);
-    WITH ended AS (
-        DELETE FROM brimful.messages m
-        USING unnest(_positions, _claims, _results, _cuts, _progress)
-                WITH ORDINALITY AS done (position, claim, result, is_cut, progress),
-            brimful.row_at(done.position) stored
-        WHERE m.ctid = stored.tid AND m.claim = done.claim
-        RETURNING ordinality, done.result, is_cut, done.progress, m.position, m.number, m.published_at, m.grp, m.attempts,
-                  m.type, m.key, m.headers, m.body, m.key IS NOT NULL AND NOT m.blocked AS was_head),
-    kept AS (
-        INSERT INTO brimful.finished
-        SELECT number, published_at, _now, _expires_at, NULL, grp, attempts, false, is_cut IS TRUE, n.last_error,
-               coalesce(ended.progress, n.progress), result, type, key, headers, body
-        FROM ended LEFT JOIN LATERAL (
-            SELECT last_error, progress FROM brimful.notes WHERE grp = ended.grp AND position = ended.position OFFSET 0) n ON true
-        -- A cancelled message has its row already, and stays cancelled.
-        ON CONFLICT DO NOTHING)
-    SELECT array_agg(ordinality), min(grp), array_agg(key) FILTER (WHERE was_head), array_agg(position) FILTER (WHERE was_head)
-    INTO applied, _grp, _head_keys, _heads FROM ended;
+    -- A cancelled message has its row already, and stays cancelled. That is rare, and ON CONFLICT would slow every row.
+    LOOP
+        BEGIN
+            WITH ended AS (
+                DELETE FROM brimful.messages m
+                USING unnest(_positions, _claims, _results, _cuts, _progress)
+                        WITH ORDINALITY AS done (position, claim, result, is_cut, progress),
+                    brimful.row_at(done.position) stored
+                WHERE m.ctid = stored.tid AND m.claim = done.claim
+                RETURNING ordinality, done.result, is_cut, done.progress, m.position, m.number, m.published_at, m.grp, m.attempts,
+                          m.type, m.key, m.headers, m.body, m.key IS NOT NULL AND NOT m.blocked AS was_head),
+            kept AS (
+                INSERT INTO brimful.finished
+                SELECT number, published_at, _now, _expires_at, NULL, grp, attempts, false, is_cut IS TRUE, n.last_error,
+                       coalesce(ended.progress, n.progress), result, type, key, headers, body
+                FROM ended LEFT JOIN LATERAL (
+                    SELECT last_error, progress FROM brimful.notes
+                    WHERE grp = ended.grp AND position = ended.position OFFSET 0) n ON true
+                WHERE NOT _has_conflict
+                    OR (SELECT true FROM brimful.finished f WHERE f.grp = ended.grp AND f.number = ended.number) IS NULL)
+            SELECT array_agg(ordinality), min(grp), array_agg(key) FILTER (WHERE was_head),
+                   array_agg(position) FILTER (WHERE was_head)
+            INTO applied, _grp, _head_keys, _heads FROM ended;
+            EXIT;
+        EXCEPTION WHEN unique_violation THEN
+            _has_conflict := true;
+        END;
+    END LOOP;
     IF _heads IS NOT NULL THEN
         unblocked := brimful.unblock_after(_grp, _head_keys, _heads, false);
     END IF;

@@ -1,4 +1,4 @@
--- Publishing with a unique key, or for a time.
+-- Publishing with a unique key, for a time, or for a schedule.
 
 -- Checks a message against Brimful's limits, and puts it in the inbox unless it is absorbed. Gives its id, or the holder's.
 CREATE OR REPLACE FUNCTION brimful.post(_queue text, _type bytea, _key bytea, _headers text, _delay interval, _body bytea)
@@ -148,13 +148,4 @@ BEGIN
         PERFORM brimful.append(_queue, _delays, _types, _keys, _headers, _bodies);
     END IF;
     RETURN true;
-END $$;
-
-CREATE FUNCTION brimful.redrive_with_body(_queue text, _group text, _number bigint, _body bytea)
-RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM brimful.lock_queue(_queue);
-    UPDATE brimful.dead SET body = _body
-    WHERE grp = (SELECT id FROM brimful.groups WHERE queue = _queue AND name = _group) AND number = _number;
-    RETURN brimful.redrive(_queue, _group, ARRAY[_number]) = 1;
 END $$;

@@ -30,6 +30,7 @@ GRANT EXECUTE ON FUNCTION
     brimful.delete_from_inbox, brimful.unblock_after, brimful.delete_rows, brimful.delete_waiting, brimful.purge_waiting,
     brimful.cancel, brimful.run_now, brimful.set_progress, brimful.mark, brimful.cancelled_leases, brimful.cancelled_among,
     brimful.keep_done, brimful.settle_and_note, brimful.end_cancellations, brimful.forget_notes, brimful.remove_expired,
+    brimful.skip_cancelled,
     brimful.publish(varchar, bytea, text, text, jsonb, interval, text, text, timestamptz),
     brimful.publish(varchar, text, text, text, jsonb, interval, text, text, timestamptz)
 TO PUBLIC;

@@ -83,26 +83,3 @@ BEGIN
     RETURN _has_more OR _expired = _max OR greatest(_ranges.removed, _notes.removed) * _worthwhile >= _max
         OR _unique_keys * _worthwhile >= _most_unique_keys;
 END $$;
-
-CREATE OR REPLACE FUNCTION brimful.purge() RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    _grp int;
-    _queue text;
-BEGIN
-    FOR _grp, _queue IN SELECT id, queue FROM brimful.groups WHERE name IS NULL FOR UPDATE SKIP LOCKED LOOP
-        DELETE FROM brimful.messages WHERE grp = _grp;
-        DELETE FROM brimful.dead WHERE grp = _grp;
-        DELETE FROM brimful.subqueues WHERE grp = _grp AND slot < 'epoch';
-        DELETE FROM brimful.rotations WHERE grp = _grp;
-        DELETE FROM brimful.key_scans WHERE grp = _grp;
-        DELETE FROM brimful.key_states WHERE grp = _grp AND check_at > 'epoch';
-        DELETE FROM brimful.members WHERE grp = _grp;
-        DELETE FROM brimful.id_ranges WHERE grp = _grp;
-        DELETE FROM brimful.notes WHERE grp = _grp;
-        DELETE FROM brimful.cancellations WHERE grp = _grp;
-        DELETE FROM brimful.finished WHERE grp = _grp;
-        DELETE FROM brimful.sweeps WHERE grp = _grp;
-        DELETE FROM brimful.groups WHERE id = _grp;
-        PERFORM brimful.forget_unique_keys(_queue, ARRAY(SELECT number FROM brimful.unique_keys WHERE queue = _queue));
-    END LOOP;
-END $$;

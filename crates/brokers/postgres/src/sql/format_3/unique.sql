@@ -50,11 +50,9 @@ BEGIN
     LOOP
         -- An old snapshot may show an earlier holder beside this transaction's own.
         SELECT max(number) INTO _holder FROM brimful.unique_keys WHERE digest = _digest AND absorbs;
-        IF _holder IS NULL THEN
-            NULL;
-        ELSIF current_setting('transaction_isolation') = 'read committed' THEN
+        IF _holder IS NOT NULL AND current_setting('transaction_isolation') = 'read committed' THEN
             EXIT WHEN brimful.join_holder(_queue, _holder, _own_from);
-        ELSE
+        ELSIF _holder IS NOT NULL THEN
             BEGIN
                 EXIT WHEN brimful.join_holder(_queue, _holder, _own_from);
             EXCEPTION WHEN serialization_failure THEN
@@ -88,6 +86,7 @@ BEGIN
         DELETE FROM brimful.unique_keys WHERE queue = _queue AND number = _number;
         RETURN true;
     END IF;
+    -- IS NOT FALSE keeps the planner from picking the index of digests.
     PERFORM FROM brimful.unique_keys WHERE queue = _queue AND number = _number AND absorbs IS NOT FALSE
     FOR NO KEY UPDATE SKIP LOCKED;
     IF FOUND THEN

@@ -1,5 +1,12 @@
--- The receive of format 1. Its callers know nothing of tracking, so this does for them what a newer consumer does itself: it
--- tidies, keeps cancelled messages from them, and counts each message that it gives out as started.
+-- Consumers of format 1 know nothing of tracking, so these functions do for them what a newer consumer does itself.
+
+-- A trigger on `dead`. Their `settle` then only acknowledges a cancelled message that they give up on.
+CREATE FUNCTION brimful.skip_cancelled() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE WHEN NOT EXISTS (SELECT FROM brimful.cancellations WHERE grp = NEW.grp AND number = NEW.number) THEN NEW END;
+END $$;
+
+-- Their receive. It tidies, keeps cancelled messages from them, and counts each message that it gives out as started.
 CREATE OR REPLACE FUNCTION brimful.claim(
     _queue text, _group text, _ordered boolean, _max int, _max_bytes bigint, _claim bigint, _lease float8,
     _horizon float8, INOUT from_due timestamptz, INOUT from_position bigint,
