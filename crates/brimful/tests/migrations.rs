@@ -13,9 +13,8 @@ use brimful::{Broker, Error, ErrorKind, Message};
 use brimful_testbed::{Postgres, eventually, in_time};
 use futures_util::future::join_all;
 
-/// Of `queues` on PostgreSQL.
-const CURRENT_VERSION: i64 = 2;
-const SQLITE_VERSION: i64 = 3;
+/// Of `queues`, on both databases.
+const CURRENT_VERSION: i64 = 3;
 /// Stands for a real step of `queues`, which connecting has applied. It fails if it is run.
 const RELEASED: Step = Step::additive("this is not SQL");
 const CREATE_TRIAL: Step = Step::additive("CREATE TABLE brimful.trial (n BIGINT NOT NULL)");
@@ -47,7 +46,7 @@ impl Fixture {
 
     /// The version of `queues` after today's steps and this many trial steps.
     fn version_after(&self, trials: i64) -> i64 {
-        self.pick(SQLITE_VERSION, CURRENT_VERSION) + trials
+        CURRENT_VERSION + trials
     }
 
     /// Today's steps of `queues`, and then these.

@@ -44,7 +44,8 @@ BEGIN
     -- A due time in the past becomes now, or it could be behind the consumers' cursors. A row in a subqueue stays there.
     WITH freed AS (
         UPDATE brimful.messages
-        SET blocked = false, due = CASE WHEN due >= 'epoch' OR (_as_due AND due = '-infinity') THEN greatest(due, _now) ELSE due END
+        SET blocked = false,
+            due = CASE WHEN due >= 'epoch' OR (_as_due AND due = '-infinity') THEN greatest(due, _now) ELSE due END
         WHERE ctid = ANY (_tids) RETURNING position, due)
     SELECT min(CASE WHEN due = '-infinity' THEN position ELSE 9223372036854775807 END) INTO _unblocked FROM freed;
     RETURN _unblocked;

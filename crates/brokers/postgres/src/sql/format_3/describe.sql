@@ -73,7 +73,8 @@ $$;
 CREATE FUNCTION brimful.describe_finished(_it brimful.viewer, _number bigint)
 RETURNS SETOF brimful.message_info LANGUAGE sql STABLE AS $$
     SELECT number, CASE WHEN is_cancelled THEN 'cancelled' ELSE 'done' END, attempts, published_at, NULL::timestamptz,
-           finished_at, waits_for, NULL::bigint, NULL::bytea, last_error, progress, result, is_result_cut, type, key, headers, body
+           finished_at, waits_for, NULL::bigint, NULL::bytea, last_error, progress, result, is_result_cut,
+           type, key, headers, body
     FROM (SELECT *, (SELECT 'consumer'::text FROM brimful.row_at(f.position) WHERE claim IS NOT NULL AND due > _it.seen_at)
               AS waits_for
           FROM brimful.finished f WHERE grp = _it.grp AND number = _number OFFSET 0) stored

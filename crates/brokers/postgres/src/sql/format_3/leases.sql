@@ -136,10 +136,12 @@ BEGIN
     _tids := brimful.lock_rows(_positions || _held_positions, _claims || _held_claims);
     _cancelled_positions := brimful.cancelled_among(_queue, _group, _positions || _held_positions);
     IF _cancelled_positions IS NOT NULL THEN
-        SELECT array_agg(position), array_agg(claim), array_agg(ordinality) INTO _cancelled_positions, _cancelled_claims, cancelled
+        SELECT array_agg(position), array_agg(claim), array_agg(ordinality)
+        INTO _cancelled_positions, _cancelled_claims, cancelled
         FROM unnest(_positions || _held_positions, _claims || _held_claims, _tids) WITH ORDINALITY AS given (position, claim, tid)
         WHERE tid IS NOT NULL AND position = ANY (_cancelled_positions);
-        _unblocked := (brimful.settle(_queue, _has_keys, _cancelled_positions, _cancelled_claims, '{}', '{}', '{}', '{}')).unblocked;
+        SELECT s.unblocked INTO _unblocked
+        FROM brimful.settle(_queue, _has_keys, _cancelled_positions, _cancelled_claims, '{}', '{}', '{}', '{}') s;
     END IF;
     IF cardinality(_errors) > 0 THEN
         INSERT INTO brimful.notes (position, grp, last_error)

@@ -18,7 +18,7 @@ DECLARE
     _priorities int[] := CASE abs(_claim % 20) WHEN 1 THEN '{1, 0, 2}' WHEN 2 THEN '{2, 0, 1}' ELSE '{0, 1, 2}' END;
     -- An ordered caller counts as a member for up to this many seconds after a receive.
     _membership constant float8 := 30;
-    _receives_per_sweep constant int := 32;
+    _receives_per_sweep constant int := 64;
     -- A message that may not be given out is tried again after this many seconds.
     _deferral constant float8 := 0.5;
     _cancelled bigint[];
@@ -43,7 +43,8 @@ BEGIN
     WHERE CASE WHEN position = ANY (_cancelled) THEN true
                WHEN brimful.unique_key_in(headers) IS NOT NULL THEN NOT brimful.give_up_unique_key(_queue, number) END;
     IF _withheld.positions IS NOT NULL THEN
-        PERFORM brimful.settle(_queue, false, _withheld.positions, _withheld.claims, _withheld.waits, _withheld.attempts, '{}', '{}');
+        PERFORM brimful.settle(
+            _queue, false, _withheld.positions, _withheld.claims, _withheld.waits, _withheld.attempts, '{}', '{}');
         SELECT array_agg(position), array_agg(number), array_agg(count), array_agg(type), array_agg(key), array_agg(headers),
                array_agg(body), 0
         INTO positions, numbers, counts, types, keys, header_lists, bodies, next_in
