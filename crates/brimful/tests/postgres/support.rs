@@ -36,11 +36,17 @@ pub async fn create_format_1(database: &Database, owner: &str) {
     client(&database.url()).await.batch_execute(&sql.concat()).await.unwrap();
 }
 
-/// How many pages of the schema have been read. A session reports its counts when it ends, so this waits for Brimful's to end.
+/// How many pages of the schema have been read. A session reports its counts when it ends, so this waits for ours to end.
 pub async fn pages_read(database: &Database) -> u64 {
-    let ours =
-        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'brimful'";
+    let ours = "SELECT count(*) FROM pg_stat_activity
+                WHERE datname = current_database() AND application_name IN ('brimful', 'psql') AND pid <> pg_backend_pid()";
     eventually("our sessions to end", async || database.run(ours) == "0").await;
+    // PostgreSQL 13 shows reports a little later, in their order. So wait until it shows one that is made now.
+    database.run("CREATE TABLE IF NOT EXISTS marker ()");
+    let scans = || database.run("SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 'marker'");
+    let before = scans();
+    database.run("TABLE marker");
+    eventually("the counts", async || scans() != before).await;
     let sql = "SELECT sum(heap_blks_hit + heap_blks_read + idx_blks_hit + idx_blks_read) FROM pg_statio_user_tables";
     database.run(sql).parse().unwrap()
 }
