@@ -17,6 +17,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::metrics::Sample;
+use super::run::unique::settle_before_run;
 use super::runner::Runner;
 use super::state::Action;
 use super::table::SlotId;
@@ -40,6 +41,7 @@ pub(super) struct Driver {
     label: Arc<str>,
     on_error: Option<ErrorHook>,
     log_failures: bool,
+    settles_before_run: bool,
     renewal_timeout: Duration,
     guard: EndGuard,
 }
@@ -72,6 +74,7 @@ impl Driver {
             label,
             on_error,
             log_failures: policy.log_failures,
+            settles_before_run: policy.ack_before && policy.has_tracking,
             renewal_timeout: CALL_TIMEOUT.min(policy.lease / 2),
             guard: EndGuard { engine, last_sample: Sample::default() },
         }
@@ -168,11 +171,16 @@ impl Driver {
                 }));
             }
             Action::Settle(done) => {
-                let (engine, source) = (engine.clone(), self.source.clone());
+                let (engine, source, is_before_run) = (engine.clone(), self.source.clone(), self.settles_before_run);
                 self.calls.push(Box::pin(async move {
                     let verdicts: Vec<_> =
                         done.iter().map(|(_, routed, verdict)| (&routed.delivery, verdict)).collect();
-                    let outcomes = one_each(guarded(CALL_TIMEOUT, source.settle(&verdicts)).await, done.len());
+                    let settle = if is_before_run {
+                        settle_before_run(&*source, &verdicts).boxed()
+                    } else {
+                        source.settle(&verdicts)
+                    };
+                    let outcomes = one_each(guarded(CALL_TIMEOUT, settle).await, done.len());
                     let ids = done.iter().map(|(id, ..)| *id);
                     engine.state.lock().settled(ids.zip(outcomes), Instant::now());
                 }));

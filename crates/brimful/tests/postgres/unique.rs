@@ -111,6 +111,15 @@ async fn an_absorbed_transaction_holds_the_start_back_and_later_ones_do_not() {
 
 #[tokio::test]
 async fn the_handler_sees_the_change_of_a_transaction_that_its_message_absorbed() {
+    sees_the_absorbed_change(false).await;
+}
+
+#[tokio::test]
+async fn so_does_a_handler_whose_message_is_acknowledged_first() {
+    sees_the_absorbed_change(true).await;
+}
+
+async fn sees_the_absorbed_change(ack_before: bool) {
     let database = Postgres::database();
     let (queue, app) = (queue(&database.url()).await, client(&database.url()).await);
     let id = queue.publish(unique("u")).await.unwrap();
@@ -127,9 +136,12 @@ async fn the_handler_sees_the_change_of_a_transaction_that_its_message_absorbed(
             Ok(())
         }
     });
-    let _subscription = consumer.start().await.unwrap();
-    let was_deferred = async || queue.message(&id).await.unwrap().expect("it has not run").last_error.is_some();
-    eventually("a start to be refused", was_deferred).await;
+    let subscription = consumer.ack_before(ack_before).start().await.unwrap();
+    let was_refused = async || {
+        let message = queue.message(&id).await.unwrap().expect("it has not run");
+        message.last_error.is_some() || subscription.health().error.is_some()
+    };
+    eventually("a start to be refused", was_refused).await;
     run(&app, "COMMIT").await;
     assert_eq!(in_time("the run", seen.recv()).await, Some(1));
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brimful_broker::limits::CALL_TIMEOUT;
 use brimful_broker::tracking::Mark;
-use brimful_broker::{Outcome, Reason, Source, Verdict};
+use brimful_broker::{Delivery, Outcome, Reason, Source, Verdict};
 
 use crate::engine::driver::{guarded, one_each};
 use crate::engine::state::State;
@@ -32,6 +32,25 @@ pub(in crate::engine) async fn give_up_keys(source: &Weak<dyn Source>, messages:
         }
     }
     Ok(())
+}
+
+/// Settles for a consumer that acknowledges before it runs. A unique key is given up first, and an acknowledgement that has to
+/// wait for that fails, so that it is sent again.
+pub(in crate::engine) async fn settle_before_run(source: &dyn Source, done: &[(&Delivery, &Verdict)]) -> Vec<Outcome> {
+    let starts = |(delivery, verdict): &(&Delivery, &Verdict)| {
+        **verdict == Verdict::Ack && delivery.content.unique_key().is_some()
+    };
+    let marks: Vec<_> =
+        done.iter().filter(|one| starts(one)).map(|(delivery, _)| (*delivery, &Mark::Started)).collect();
+    let mut marked = if marks.is_empty() { Vec::new() } else { source.mark(&marks).await }.into_iter();
+    let refusals: Vec<_> = done
+        .iter()
+        .map(|one| starts(one).then(|| marked.next())?.filter(|it| matches!(it, Outcome::Failed(_))))
+        .collect();
+    let rest: Vec<_> =
+        done.iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none()).map(|(one, _)| *one).collect();
+    let mut settled = if rest.is_empty() { Vec::new() } else { source.settle(&rest).await }.into_iter();
+    refusals.into_iter().filter_map(|refusal| refusal.or_else(|| settled.next())).collect()
 }
 
 impl State {
