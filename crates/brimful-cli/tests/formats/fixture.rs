@@ -111,7 +111,7 @@ impl Fate {
         }
     }
 
-    fn is_dead_letter(self) -> bool {
+    pub fn is_dead_letter(self) -> bool {
         matches!(self, Self::IsRefused | Self::AlwaysFails)
     }
 }

@@ -6,6 +6,7 @@ mod migrations;
 mod postgres_scheduling;
 mod postgres_tracking;
 mod redis_scheduling;
+mod redis_tracking;
 mod saved;
 mod side_by_side;
 mod sqlite_scheduling;

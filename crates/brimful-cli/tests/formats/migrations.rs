@@ -69,7 +69,7 @@ async fn tables_of(storage: &Storage) -> Arc<dyn Tables> {
 
 async fn apply_additive_steps(storage: &Storage) {
     let (steps, count_filled) = match storage {
-        Storage::Redis(redis) => return drop(redis.run(&format!("HSET {REDIS_META} format 1 version 3"))),
+        Storage::Redis(redis) => return drop(redis.run(&format!("HSET {REDIS_META} format 1 version 4"))),
         Storage::Sqlite(_) => (SQLITE_ADDITIVE, "SELECT count(size) FROM brimful.sizes"),
         _ => (POSTGRES_ADDITIVE, "SELECT count(size) FROM brimful.messages"),
     };
@@ -165,7 +165,7 @@ async fn a_breaking_step_stops_a_released_server_and_loses_nothing(storage: fn()
     let (mut fixture, running) = paused_before_a_backlog(storage()).await;
     let tables = if fixture.storage.is_sql() { Some(tables_of(&fixture.storage).await) } else { None };
     if let Storage::Redis(redis) = &fixture.storage {
-        redis.run(&format!("HSET {REDIS_META} format 3 version 3"));
+        redis.run(&format!("HSET {REDIS_META} format 4 version 4"));
         redis.call(&["EVAL", RENAME_GROUP, "1", "q", "brimful", "moved"]);
     }
     if let Some(tables) = &tables {
@@ -211,7 +211,7 @@ async fn a_breaking_step_stops_a_released_server_and_loses_nothing(storage: fn()
 async fn on_a_stream_a_newer_format_alone_does_not_stop_a_released_server_but_loses_nothing() {
     let (fixture, running) = paused_before_a_backlog(Storage::redis()).await;
     let Storage::Redis(redis) = &fixture.storage else { unreachable!() };
-    redis.run(&format!("HSET {REDIS_META} format 3 version 3"));
+    redis.run(&format!("HSET {REDIS_META} format 4 version 4"));
 
     resume(&running).await;
     fixture.answer_all();

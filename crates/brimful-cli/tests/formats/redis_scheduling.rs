@@ -10,16 +10,16 @@ use brimful_testbed::Redis;
 use crate::fixture::{CONCURRENCY, Fixture, KEYS, Storage, Version, number, set_paused};
 use crate::support::{Server, eventually};
 
-const BACKLOG: usize = 5 * KEYS;
+pub const BACKLOG: usize = 5 * KEYS;
 const LONG: Duration = Duration::from_secs(600);
 
-fn redis(fixture: &Fixture) -> &Redis {
+pub fn redis(fixture: &Fixture) -> &Redis {
     let Storage::Redis(redis) = &fixture.storage else { unreachable!() };
     redis
 }
 
 /// A released server that trims has published a backlog, and is paused.
-async fn released_backlog() -> (Fixture, Server) {
+pub async fn released_backlog() -> (Fixture, Server) {
     let mut fixture = Fixture::new(Storage::redis(), "trim: true").await;
     let released = fixture.serve(Version::Released).await;
     set_paused(&released, &released, true).await;

@@ -8,7 +8,7 @@ use brimful_testbed::Redis;
 use crate::support::{Kind, LONG, Recorder, assert_says, eventually, exercise};
 
 on_both_kinds!(
-    today_s_queue_is_version_2_of_format_1,
+    today_s_queue_is_version_3_of_format_1,
     a_newer_compatible_format_is_used_and_keeps_its_version,
     an_incompatible_format_is_refused_and_left_alone,
     a_running_consumer_stops_taking_work_at_an_incompatible_format,
@@ -24,10 +24,10 @@ fn stored_version(server: &Redis, key: &str) -> Vec<String> {
     ["format", "version"].into_iter().filter_map(value).collect()
 }
 
-async fn today_s_queue_is_version_2_of_format_1(kind: Kind) {
+async fn today_s_queue_is_version_3_of_format_1(kind: Kind) {
     let server = Redis::start();
     exercise(&kind.queue(&server.url()).await).await;
-    assert_eq!(stored_version(&server, META), ["1", "2"]);
+    assert_eq!(stored_version(&server, META), ["1", "3"]);
 }
 
 async fn a_newer_compatible_format_is_used_and_keeps_its_version(kind: Kind) {
@@ -39,13 +39,13 @@ async fn a_newer_compatible_format_is_used_and_keeps_its_version(kind: Kind) {
 
 async fn an_incompatible_format_is_refused_and_left_alone(kind: Kind) {
     let server = Redis::start();
-    server.run(&format!("HSET {META} format 3 version 4"));
+    server.run(&format!("HSET {META} format 4 version 5"));
     let queue = kind.queue(&server.url()).await;
     let started = queue.consumer().fallback(|_: Raw| pending()).start().await;
     let delayed = queue.publish(Message::new("later").with_delay(LONG)).await;
     for error in [started.unwrap_err(), queue.stats().await.unwrap_err(), delayed.unwrap_err()] {
         assert_eq!(error.kind(), ErrorKind::Format);
-        assert_says(&error, &["\"q\" in format 4", "reads format 2", "upgrade"]);
+        assert_says(&error, &["\"q\" in format 5", "reads format 3", "upgrade"]);
     }
     assert_eq!(server.run("DBSIZE").integer(), 1);
 }
@@ -53,7 +53,7 @@ async fn an_incompatible_format_is_refused_and_left_alone(kind: Kind) {
 async fn a_running_consumer_stops_taking_work_at_an_incompatible_format(kind: Kind) {
     let server = Redis::start();
     let recorder = Recorder::on(&kind.queue(&server.url()).await).await;
-    server.run(&format!("HSET {META} format 3 version 3"));
+    server.run(&format!("HSET {META} format 4 version 4"));
     let refusals = || {
         let stats = server.run("INFO errorstats").text();
         let count = stats.lines().find_map(|line| line.strip_prefix("errorstat_BRIMFULFORMAT:count="));

@@ -35,4 +35,5 @@ mod removals;
 mod scheduling;
 mod support;
 mod topologies;
+mod tracking;
 mod trimming;

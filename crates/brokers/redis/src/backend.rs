@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use brimful_broker::schedules::ScheduleStore;
 use brimful_broker::shared::wakeups::Listener;
 use brimful_broker::store::Store;
+use brimful_broker::tracking::Tracker;
 use brimful_broker::{
     Address, Backend, Capabilities, Error, Membership, Outgoing, Priority, Publisher, Result, Source, Start,
     async_trait,
@@ -103,15 +105,16 @@ impl Backend for Redis {
         capabilities.starts_after_id = is_stream;
         capabilities.key_order = is_stream;
         capabilities.scheduling = is_stream;
+        capabilities.tracking = is_stream;
         capabilities
     }
 
     fn queue_capabilities(&self, address: &Address) -> Capabilities {
         let mut capabilities = self.capabilities();
-        // Order and subqueues belong to a group.
+        // Order, subqueues and tracking belong to a group.
         if capabilities.groups && address.options.is_on("broadcast") {
             capabilities.name = "redis:// with `broadcast`";
-            (capabilities.key_order, capabilities.scheduling) = (false, false);
+            (capabilities.key_order, capabilities.scheduling, capabilities.tracking) = (false, false, false);
         }
         capabilities
     }
@@ -141,6 +144,14 @@ impl Backend for Redis {
     fn store(self: Arc<Self>) -> Option<Arc<dyn Store>> {
         Some(self)
     }
+
+    fn tracker(self: Arc<Self>) -> Option<Arc<dyn Tracker>> {
+        if self.servers.url.kind == Kind::Stream { Some(self) } else { None }
+    }
+
+    fn schedule_store(self: Arc<Self>) -> Option<Arc<dyn ScheduleStore>> {
+        Some(self)
+    }
 }
 
 #[async_trait]
@@ -149,13 +160,22 @@ impl Publisher for Redis {
         if let Err(error) = bullmq::check_name(&address.queue) {
             return vec![Err(error); messages.len()];
         }
-        let needs_script =
-            |message: &&Outgoing| !message.delay.is_zero() || message.content.priority() == Priority::High;
-        let shortest_delay = messages.iter().filter(needs_script).map(|message| message.delay).min();
-        let results = publish::publish(&self.connection(&address.queue), &self.queue(address), messages).await;
-        if let Some(delay) = shortest_delay {
-            self.expect_message(address, delay);
+        let (queue, wait) = (self.queue(address), wait_for_script(&messages));
+        let results = if queue.is_indexed() {
+            let results = self.publish_tracked(&queue, &messages, false).await;
+            results.into_iter().map(|published| Ok(published?.id)).collect()
+        } else {
+            publish::publish(&self.connection(&address.queue), &queue, messages).await
+        };
+        if let Some(wait) = wait {
+            self.expect_message(address, wait);
         }
         results
     }
+}
+
+/// How soon a consumer must run its script for any of these messages, since a plain read would not bring it in time.
+pub(crate) fn wait_for_script(messages: &[Outgoing]) -> Option<Duration> {
+    let needs_script = |message: &&Outgoing| !message.delay.is_zero() || message.content.priority() == Priority::High;
+    messages.iter().filter(needs_script).map(|message| message.delay).min()
 }

@@ -77,7 +77,7 @@ impl BroadcastSource {
     /// lower ids. A reader that may not run scripts does neither.
     async fn run_script(&self) -> Result<()> {
         self.schedule.restart();
-        let mut call = self.queue.call(&scripts::BROADCAST);
+        let mut call = self.queue.call_with_tracking(&scripts::BROADCAST);
         {
             let progress = self.progress.lock();
             let may_be_replaced = progress.has_seen_last_read && progress.was_last_read_empty;
@@ -127,7 +127,7 @@ impl BroadcastSource {
         read.arg("STREAMS").arg(self.queue.key()).arg(last_read);
         let deliveries = tokio::select! {
             biased;
-            reply = self.reader.read(&read, block, request.max_bytes) => reply?,
+            reply = self.reader.read(&read, block, request.max_bytes) => reply?.deliveries,
             () = self.schedule.interruption(block, request) => Vec::new(),
         };
         let mut progress = self.progress.lock();

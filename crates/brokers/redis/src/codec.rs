@@ -23,9 +23,17 @@ const JAVA_DEFECT: &str = "it was written with Java's own serialization, the def
 /// an entry's id. No stream in use has this first part, since it would leave no room for later entries.
 pub(crate) const IN_SIDE_KEYS: u64 = u64::MAX;
 
-/// The id of the stream's entry that a delivery came from, if it is still pending there.
+/// The two parts of an entry's id.
+pub(crate) type EntryId = (u64, u64);
+
+/// The stream's entry that a delivery came from, if it is still pending there.
+pub(crate) fn entry_of(receipt: Receipt) -> Option<EntryId> {
+    (receipt.position != IN_SIDE_KEYS).then_some((receipt.position, receipt.lease_id))
+}
+
+/// The same as text.
 pub(crate) fn entry_id(receipt: Receipt) -> Option<CompactString> {
-    (receipt.position != IN_SIDE_KEYS).then(|| format_compact!("{}-{}", receipt.position, receipt.lease_id))
+    entry_of(receipt).map(|(ms, sequence)| format_compact!("{ms}-{sequence}"))
 }
 
 /// The batch in which a list's value was first leased. A batch's number is the lease id, and other lease ids fit in
@@ -34,7 +42,7 @@ pub(crate) fn batch(receipt: Receipt) -> Option<u64> {
     (receipt.position == IN_SIDE_KEYS && receipt.lease_id > u32::MAX.into()).then_some(receipt.lease_id)
 }
 
-pub(crate) fn parse_entry_id(id: &str) -> Option<(u64, u64)> {
+pub(crate) fn parse_entry_id(id: &str) -> Option<EntryId> {
     let (ms, sequence) = id.split_once('-').unwrap_or((id, "0"));
     ms.parse().ok().zip(sequence.parse().ok())
 }

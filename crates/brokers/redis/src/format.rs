@@ -15,8 +15,9 @@ use std::fmt::Write;
 use brimful_broker::format::{Format, Step, StepKind, StoredVersion};
 
 /// A queue's side keys. Redis creates a key on its first write, so the steps have nothing to do. Version 2 adds the
-/// subqueues.
-pub(crate) const QUEUES: Format<'static> = Format { name: "queues", steps: &[Step::additive(""), Step::additive("")] };
+/// subqueues, and version 3 tracking and schedules.
+pub(crate) const QUEUES: Format<'static> =
+    Format { name: "queues", steps: &[Step::additive(""), Step::additive(""), Step::additive("")] };
 /// The records of one name in the store.
 pub(crate) const STORE: Format<'static> = Format { name: "store", steps: &[Step::additive("")] };
 

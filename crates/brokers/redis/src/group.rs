@@ -7,7 +7,7 @@ use brimful_broker::{Delivery, Membership, Result, Start};
 use parking_lot::Mutex;
 use redis::{FromRedisValue, ToRedisArgs};
 
-use crate::codec::{IN_SIDE_KEYS, parse_entry_id};
+use crate::codec::{EntryId, IN_SIDE_KEYS, parse_entry_id};
 use crate::connection::{Connection, Request};
 use crate::errors::unexpected_reply;
 use crate::queue::Queue;
@@ -18,8 +18,6 @@ use crate::values::{millis, parse};
 const MAX_RESTORED_GROUPS: usize = 1000;
 /// A consumer counts as a member for its lease after each script, and for at least this many polls.
 const POLLS_PER_MEMBERSHIP: u32 = 2;
-
-type EntryId = (u64, u64);
 
 pub(crate) struct Member {
     queue: Arc<Queue>,

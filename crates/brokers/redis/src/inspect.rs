@@ -7,6 +7,7 @@ use brimful_broker::shared::polling::poll_until;
 use brimful_broker::{
     Address, Content, DeadLetter, DeadLetterPage, Error, Held, HeldBy, Inspector, Result, Selection, Stats, async_trait,
 };
+use bytes::Bytes;
 use redis::{FromRedisValue, Value};
 
 use crate::backend::Redis;
@@ -28,7 +29,7 @@ const IDS_PER_CALL: usize = 1000;
 type Depths = (i64, u64, u64, u64, u64, i64, u64, String, u64, Vec<Value>, bool);
 
 impl Redis {
-    async fn run<T: FromRedisValue>(&self, queue: &Queue, call: &Call) -> Result<T> {
+    pub(crate) async fn run<T: FromRedisValue>(&self, queue: &Queue, call: &Call) -> Result<T> {
         parse(self.connection(queue.key()).send(queue.key(), Request::Script(call)).await?)
     }
 
@@ -69,10 +70,35 @@ impl Redis {
         Ok(stats.delayed == Some(0))
     }
 
+    /// `how` is `page`, or `reasons` to leave the bodies out.
+    async fn dead_page(
+        &self,
+        address: &Address,
+        how: &str,
+        limit: usize,
+        after: Option<&str>,
+    ) -> Result<DeadLetterPage> {
+        let after = after.map_or(Ok(0), str::parse::<u64>);
+        let after = after.map_err(|_| Error::settings("`after` must be the `next` of an earlier page"))?;
+        let queue = self.queue(address);
+        let (found, has_more): (Vec<Value>, bool) =
+            self.run(&queue, queue.call_with_tracking(&scripts::DEAD).arg(how).arg(after).arg(limit)).await?;
+        let mut page = DeadLetterPage::default();
+        for one in found {
+            let (number, member, details, record): (String, String, String, Value) = parse(one)?;
+            page.messages.push(
+                dead_letter(&queue, &member, &details, record)
+                    .ok_or_else(|| unexpected_reply("a page of dead letters"))?,
+            );
+            page.next = has_more.then_some(number);
+        }
+        Ok(page)
+    }
+
     async fn remove_dead(&self, address: &Address, which: Selection, action: &str) -> Result<u64> {
         let (queue, mut count) = (self.queue(address), 0);
         let call = |how: &str| {
-            let mut call = queue.call(&scripts::DEAD);
+            let mut call = queue.call_with_tracking(&scripts::DEAD);
             call.arg(action).arg(how);
             call
         };
@@ -86,7 +112,7 @@ impl Redis {
             return Err(Error::settings(format!("Redis cannot select {which:?}; select all, or by id")));
         }
         // Stop at the newest dead letter as of now. Otherwise messages that fail again could keep this going for ever.
-        let last: String = self.run(&queue, queue.call(&scripts::DEAD).arg("last")).await?;
+        let last: String = self.run(&queue, queue.call_with_tracking(&scripts::DEAD).arg("last")).await?;
         while let more @ 1.. = self.run::<u64>(&queue, call("up-to").arg(&last)).await? {
             count += more;
         }
@@ -94,7 +120,7 @@ impl Redis {
     }
 }
 
-fn dead_letter(queue: &Queue, member: &str, details: &str, record: Value) -> Option<DeadLetter> {
+pub(crate) fn dead_letter(queue: &Queue, member: &str, details: &str, record: Value) -> Option<DeadLetter> {
     let (died_at, reason) = details.split_once(' ')?;
     let DeadLetterDetails::<String> { reason, attempts, r#type } = serde_json::from_str(reason).ok()?;
     let content =
@@ -116,27 +142,26 @@ impl Inspector for Redis {
     }
 
     async fn dead_letters(&self, address: &Address, limit: usize, after: Option<&str>) -> Result<DeadLetterPage> {
-        let after = after.map_or(Ok(0), str::parse::<u64>);
-        let after = after.map_err(|_| Error::settings("`after` must be the `next` of an earlier page"))?;
-        let queue = self.queue(address);
-        let (found, has_more): (Vec<Value>, bool) =
-            self.run(&queue, queue.call(&scripts::DEAD).arg("page").arg(after).arg(limit)).await?;
-        let mut page = DeadLetterPage::default();
-        for one in found {
-            let (number, member, details, record): (String, String, String, Value) = parse(one)?;
-            page.messages.push(
-                dead_letter(&queue, &member, &details, record)
-                    .ok_or_else(|| unexpected_reply("a page of dead letters"))?,
-            );
-            page.next = has_more.then_some(number);
-        }
-        Ok(page)
+        self.dead_page(address, "page", limit, after).await
+    }
+
+    async fn dead_reasons(&self, address: &Address, limit: usize, after: Option<&str>) -> Result<DeadLetterPage> {
+        self.dead_page(address, "reasons", limit, after).await
     }
 
     async fn redrive(&self, address: &Address, which: Selection) -> Result<u64> {
         let count = self.remove_dead(address, which, "redrive").await;
         self.expect_message(address, Duration::ZERO);
         count
+    }
+
+    async fn redrive_with_body(&self, address: &Address, id: &str, body: Bytes) -> Result<bool> {
+        let queue = self.queue(address);
+        let Some(member) = queue.member(id) else { return Ok(false) };
+        let mut call = queue.call_with_tracking(&scripts::DEAD);
+        let was_dead = self.run(&queue, call.arg("correct").arg(member).arg(&*body)).await;
+        self.expect_message(address, Duration::ZERO);
+        was_dead
     }
 
     async fn delete_dead_letters(&self, address: &Address, which: Selection) -> Result<u64> {

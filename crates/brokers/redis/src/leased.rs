@@ -96,15 +96,16 @@ fn in_side_keys(
 fn next_sorted(queue: &Queue, lease_id: u32, values: &mut impl Iterator<Item = Value>) -> Option<Delivery> {
     let (bytes, name) = (into_bytes(values.next()?), values.next()?);
     let (attempt, was_set_aside) = (parse(values.next()?).ok()?, parse(values.next()?).ok()?);
-    let (mut delivery, is_in_stream) = match values.next()? {
+    let mut delivery = match values.next()? {
         Value::BulkString(record) => {
             let message = codec::read_record(queue.kind, record);
-            (in_side_keys(queue, &parse::<String>(name).ok()?, attempt, 0, message), false)
+            in_side_keys(queue, &parse::<String>(name).ok()?, attempt, 0, message)
         }
-        fields => (codec::delivery(queue, name, attempt, fields)?, true),
+        fields => codec::delivery(queue, name, attempt, fields)?,
     };
+    let entry = codec::entry_of(delivery.receipt);
     delivery.receipt = Receipt { position: IN_SIDE_KEYS, lease_id: lease_id.into() };
     delivery.was_set_aside = was_set_aside;
-    delivery.attachment = Some(Arc::new(Ticket { bytes, is_in_stream }));
+    delivery.attachment = Some(Arc::new(Ticket { bytes, entry }));
     Some(delivery)
 }

@@ -13,6 +13,10 @@ pub(crate) const STREAM_OPTIONS: &[&str] = &["body_field", "broadcast", "trim"];
 /// The characters of an id's prefix. With 36 bits, two queues are very unlikely to share a prefix.
 const ID_PREFIX_LENGTH: usize = 6;
 
+/// The stream's and the group's, in the order that `scripts/tracking/layout.lua` names them.
+const SHARED_TRACKING_KEYS: [&str; 6] = ["joined", "by-key", "delayed-by-key", "unique", "by-key-log", "by-key-late"];
+const TRACKING_KEYS: [&str; 7] =
+    ["notes", "cancelled", "skipped", "skipped-delayed", "finished", "finished-values", "expiries"];
 /// In the order that `scripts/subqueues/layout.lua` names them.
 const SUBQUEUE_KEYS: [&str; 13] = [
     "settings",
@@ -42,7 +46,9 @@ pub(crate) struct Queue {
     pub trims: bool,
     /// What the ids of this queue's messages begin with.
     pub id_prefix: String,
-    /// In the order that the prelude names them, and then [`SUBQUEUE_KEYS`].
+    /// What the names of the side keys begin with.
+    base: String,
+    /// In the order that the prelude names them, then those for tracking, and then [`SUBQUEUE_KEYS`].
     keys: Vec<String>,
 }
 
@@ -58,9 +64,10 @@ impl Queue {
         let of_group = ["records", "loans", "due", "lent", "dead", "reasons", "batches", "batch-values"]
             .map(|part| format!("{base}:{part}:{group}"));
         let later = ["clock", "high"].map(|part| format!("{base}:{part}"));
-        let of_subqueues = SUBQUEUE_KEYS.map(|part| format!("{base}:{part}:{group}"));
-        let keys =
-            [queue.to_owned()].into_iter().chain(of_queue).chain(of_group).chain(later).chain(of_subqueues).collect();
+        let shared = SHARED_TRACKING_KEYS.map(|part| format!("{base}:{part}"));
+        let others = TRACKING_KEYS.iter().chain(&SUBQUEUE_KEYS).map(|part| format!("{base}:{part}:{group}"));
+        let keys = [queue.to_owned()].into_iter().chain(of_queue).chain(of_group).chain(later);
+        let keys = keys.chain(shared).chain(others).collect();
         Arc::new(Self {
             kind,
             address: address.clone(),
@@ -68,6 +75,7 @@ impl Queue {
             is_broadcast: address.options.is_on("broadcast"),
             trims: address.options.is_on("trim"),
             id_prefix: id_prefix(database, queue),
+            base,
             keys,
         })
     }
@@ -78,12 +86,37 @@ impl Queue {
 
     /// Starts a call with the arguments that the prelude reads. The caller adds the script's other arguments.
     pub fn call(&self, script: &'static Script) -> Call {
+        let later = SHARED_TRACKING_KEYS.len() + TRACKING_KEYS.len() + SUBQUEUE_KEYS.len();
+        self.call_with_keys(script, &self.keys[..self.keys.len() - later])
+    }
+
+    /// The same for a script that uses the keys for tracking.
+    pub fn call_with_tracking(&self, script: &'static Script) -> Call {
         self.call_with_keys(script, &self.keys[..self.keys.len() - SUBQUEUE_KEYS.len()])
     }
 
-    /// The same for a script that uses the group's subqueues.
+    /// The same for a script that uses the group's subqueues too.
     pub fn call_with_subqueues(&self, script: &'static Script) -> Call {
         self.call_with_keys(script, &self.keys)
+    }
+
+    /// The same with more keys after those.
+    pub fn call_with_more(&self, script: &'static Script, more: impl IntoIterator<Item = String>) -> Call {
+        self.call_with_keys(script, &self.keys.iter().cloned().chain(more).collect::<Vec<_>>())
+    }
+
+    /// The name of a side key that belongs to no group.
+    pub fn side_key(&self, part: &str) -> String {
+        format!("{}:{part}", self.base)
+    }
+
+    pub fn group_key(&self, part: &str, group: &str) -> String {
+        format!("{}:{part}:{group}", self.base)
+    }
+
+    /// Whether what is published to this address is to be indexed by key.
+    pub fn is_indexed(&self) -> bool {
+        self.kind == Kind::Stream && !self.is_broadcast && !self.address.keep_finished.is_zero()
     }
 
     fn call_with_keys(&self, script: &'static Script, keys: &[String]) -> Call {

@@ -32,11 +32,20 @@ const TARGET_BYTES: usize = BYTES_PER_CALL / 2;
 pub(crate) struct Reader {
     servers: Arc<Servers>,
     queue: Arc<Queue>,
+    /// The command that follows each read of a group, in the same write. It asks whether the group skips anything.
+    check: Option<Vec<u8>>,
     open: Mutex<Option<Open>>,
     /// A reply was not read to its end. Until [`Reader::reset`], reads give nothing.
     is_cut_off: AtomicBool,
     /// How many entries of the recent size make [`TARGET_BYTES`].
     count_by_size: AtomicUsize,
+}
+
+#[derive(Default)]
+pub(crate) struct Read {
+    pub deliveries: Vec<Delivery>,
+    /// Some of them may have been cancelled or deleted before they were read.
+    pub may_have_skipped: bool,
 }
 
 struct Open {
@@ -64,7 +73,16 @@ impl Drop for Unfinished<'_> {
 
 impl Reader {
     pub fn new(servers: Arc<Servers>, queue: Arc<Queue>) -> Self {
-        Self { servers, queue, open: Mutex::default(), is_cut_off: false.into(), count_by_size: usize::MAX.into() }
+        let skipped = ["skipped", "skipped-delayed"].map(|part| queue.group_key(part, &queue.address.group));
+        let check = (!queue.is_broadcast).then(|| cmd("EXISTS").arg(&skipped).get_packed_command());
+        Self {
+            servers,
+            queue,
+            check,
+            open: Mutex::default(),
+            is_cut_off: false.into(),
+            count_by_size: usize::MAX.into(),
+        }
     }
 
     /// The `COUNT` for a read of at most `max` entries.
@@ -84,10 +102,10 @@ impl Reader {
 
     /// Runs a read of one stream that blocks for at most `block`, and takes no more entries once it has `max_bytes`. A
     /// second read may be sent while the first reply is parsed, and it returns after the first.
-    pub async fn read(&self, command: &Cmd, block: Duration, max_bytes: usize) -> Result<Vec<Delivery>, CallError> {
+    pub async fn read(&self, command: &Cmd, block: Duration, max_bytes: usize) -> Result<Read, CallError> {
         let mut current = self.open.lock().await;
         if self.is_cut_off() {
-            return Ok(Vec::new());
+            return Ok(Read::default());
         }
         let mut open = match current.take() {
             Some(open) => open,
@@ -95,9 +113,11 @@ impl Reader {
         };
         let (unfinished, node) = (Unfinished(self), open.node.clone());
         let failed = |error| self.failed(error, &node);
-        within(REPLY_TIMEOUT, send(&mut open.requests, command)).await.map_err(failed)?;
+        let mut request = command.get_packed_command();
+        request.extend(self.check.iter().flatten());
+        within(REPLY_TIMEOUT, send(&mut open.requests, &request)).await.map_err(failed)?;
         let mut turn = open.replies.clone().lock_owned().await;
-        let Some(mut replies) = turn.take() else { return Ok(Vec::new()) };
+        let Some(mut replies) = turn.take() else { return Ok(Read::default()) };
         *current = Some(open);
         drop(current);
 
@@ -106,7 +126,7 @@ impl Reader {
         for _ in 0..count {
             if bytes >= max_bytes {
                 self.count_by_size.store(TARGET_BYTES / MAX_BODY_BYTES, Ordering::Relaxed);
-                return Ok(deliveries);
+                return Ok(Read { deliveries, may_have_skipped: true });
             }
             let parse = |reply: &mut Reply<'_>| reply.entry().map(|(id, all)| read_entry(&self.queue, id, 1, &all));
             if let Some(delivery) = replies.next(REPLY_TIMEOUT, parse).await.map_err(failed)? {
@@ -117,9 +137,11 @@ impl Reader {
         if let Some(mean) = bytes.checked_div(count) {
             self.count_by_size.store(TARGET_BYTES.div_ceil(mean.max(1)), Ordering::Relaxed);
         }
+        let is_nonzero = |reply: &mut Reply<'_>| reply.line(b':').map(|count| count != b"0");
+        let may_have_skipped = self.check.is_some() && replies.next(REPLY_TIMEOUT, is_nonzero).await.map_err(failed)?;
         *turn = Some(replies);
         std::mem::forget(unfinished);
-        Ok(deliveries)
+        Ok(Read { deliveries, may_have_skipped })
     }
 
     async fn connect(&self) -> Result<Open, CallError> {
@@ -130,7 +152,7 @@ impl Reader {
         let login =
             url.login.password.as_ref().map(|password| cmd("AUTH").arg(&url.login.username).arg(password).take());
         for command in login.into_iter().chain((url.database != 0).then(|| cmd("SELECT").arg(url.database).take())) {
-            within(CONNECT_TIMEOUT, send(&mut requests, &command)).await.map_err(failed)?;
+            within(CONNECT_TIMEOUT, send(&mut requests, &command.get_packed_command())).await.map_err(failed)?;
             replies.next(CONNECT_TIMEOUT, |reply| reply.line(b'+').map(drop)).await.map_err(failed)?;
         }
         Ok(Open { node: Arc::new(node), requests, replies: Arc::new(Mutex::new(Some(replies))) })
@@ -141,8 +163,8 @@ impl Reader {
     }
 }
 
-async fn send(socket: &mut WriteHalf<Socket>, command: &Cmd) -> RedisResult<()> {
-    socket.write_all(&command.get_packed_command()).await?;
+async fn send(socket: &mut WriteHalf<Socket>, request: &[u8]) -> RedisResult<()> {
+    socket.write_all(request).await?;
     Ok(socket.flush().await?)
 }
 

@@ -33,30 +33,74 @@ macro_rules! scripts {
 
 // Each script is these files, one after another. `.ci/run` reads the lists too.
 scripts! {
-    ACK_BATCH = QUEUES, ["prelude", "ack_batch"];
-    BROADCAST = QUEUES, ["prelude", "due", "broadcast"];
-    DEAD = QUEUES, ["prelude", "dead"];
-    DELAY = QUEUES, ["prelude", "delay"];
-    GROUP = QUEUES, ["prelude", "subqueues/buffers", "subqueues/layout", "group"];
-    HAND_OVER = QUEUES, [
-        "prelude", "verdicts", "subqueues/buffers", "subqueues/layout", "subqueues/turns", "subqueues/order",
-        "subqueues/items", "hand_over"
+    ACK_BATCH = QUEUES, ["prelude", "batches", "ack_batch"];
+    ACT = QUEUES, [
+        "prelude", "backlog", "codec", "subqueues/buffers", "tracking/layout", "tracking/cancelled", "tracking/skipped",
+        "tracking/index", "tracking/finished", "subqueues/layout", "subqueues/turns", "subqueues/order",
+        "subqueues/labels", "subqueues/items", "tracking/find", "tracking/describe", "tracking/remove", "tracking/act"
     ];
+    BROADCAST = QUEUES, [
+        "prelude", "codec", "subqueues/buffers", "tracking/layout", "tracking/index", "due", "add_due", "broadcast"
+    ];
+    DEAD = QUEUES, ["prelude", "tracking/layout", "dead"];
+    DELAY = QUEUES, ["prelude", "delay"];
+    GROUP = QUEUES, ["prelude", "subqueues/buffers", "tracking/layout", "subqueues/layout", "group"];
+    HAND_OVER = QUEUES, [
+        "prelude", "codec", "subqueues/buffers", "tracking/layout", "tracking/cancelled", "verdicts",
+        "subqueues/layout", "subqueues/turns", "subqueues/order", "subqueues/labels", "subqueues/items", "hand_over"
+    ];
+    KEEP = QUEUES, [
+        "prelude", "codec", "subqueues/buffers", "tracking/layout", "tracking/cancelled", "tracking/index",
+        "tracking/finished", "tracking/keep"
+    ];
+    MARK = QUEUES, [
+        "prelude", "subqueues/buffers", "tracking/layout", "tracking/cancelled", "verdicts", "subqueues/layout",
+        "tracking/mark"
+    ];
+    PASS_SKIPPED = QUEUES, ["prelude", "codec", "tracking/layout", "tracking/skipped", "tracking/pass_skipped"];
     PERMITS = STORE, ["permits"];
     PUBLISH_HIGH = QUEUES, ["prelude", "publish_high"];
-    RECEIVE_LIST = QUEUES, ["prelude", "due", "lease", "receive_list"];
-    RECEIVE_STREAM = QUEUES, [
-        "prelude", "due", "lease", "subqueues/buffers", "subqueues/layout", "subqueues/turns", "subqueues/order",
-        "subqueues/items", "subqueues/members", "subqueues/settings", "subqueues/sort", "subqueues/take", "reclaim",
-        "receive_stream"
+    PUBLISH_TRACKED = QUEUES, [
+        "prelude", "backlog", "codec", "subqueues/buffers", "tracking/layout", "tracking/index", "tracking/groups",
+        "tracking/publish"
     ];
-    SETTLE = QUEUES, ["prelude", "verdicts", "settle"];
+    PURGE = QUEUES, [
+        "prelude", "backlog", "codec", "subqueues/buffers", "tracking/layout", "tracking/cancelled", "tracking/skipped",
+        "tracking/index", "tracking/finished", "subqueues/layout", "subqueues/turns", "subqueues/order",
+        "subqueues/labels", "subqueues/items", "tracking/find", "tracking/remove", "tracking/walk", "tracking/purge"
+    ];
+    RECEIVE_LIST = QUEUES, ["prelude", "batches", "due", "lease", "receive_list"];
+    RECEIVE_STREAM = QUEUES, [
+        "prelude", "codec", "subqueues/buffers", "tracking/layout", "tracking/cancelled", "tracking/skipped",
+        "tracking/index", "due", "add_due", "lease", "subqueues/layout", "subqueues/turns", "subqueues/order",
+        "subqueues/labels", "subqueues/items", "subqueues/members", "subqueues/settings", "subqueues/sort",
+        "subqueues/take", "reclaim", "receive_stream"
+    ];
+    SCAN = QUEUES, [
+        "prelude", "backlog", "codec", "subqueues/buffers", "tracking/layout", "tracking/cancelled", "tracking/skipped",
+        "tracking/index", "tracking/finished", "subqueues/layout", "subqueues/turns", "subqueues/order",
+        "subqueues/labels", "tracking/find", "tracking/describe", "tracking/walk", "tracking/scan"
+    ];
+    SCHEDULE = QUEUES, ["prelude", "codec", "subqueues/buffers", "tracking/layout", "tracking/index", "schedule"];
+    SETTLE = QUEUES, [
+        "prelude", "batches", "codec", "subqueues/buffers", "tracking/layout", "tracking/cancelled", "tracking/index",
+        "tracking/finished", "verdicts", "settle"
+    ];
     SETTLE_SORTED = QUEUES, [
-        "prelude", "verdicts", "subqueues/buffers", "subqueues/layout", "subqueues/turns", "subqueues/order",
+        "prelude", "codec", "subqueues/buffers", "tracking/layout", "tracking/cancelled", "tracking/index",
+        "tracking/finished", "verdicts", "subqueues/layout", "subqueues/turns", "subqueues/order", "subqueues/labels",
         "subqueues/items", "subqueues/members", "settle_sorted"
     ];
-    STATS = QUEUES, ["prelude", "subqueues/buffers", "subqueues/layout", "subqueues/members", "stats"];
+    STATS = QUEUES, [
+        "prelude", "backlog", "batches", "codec", "subqueues/buffers", "tracking/layout", "tracking/skipped",
+        "subqueues/layout", "subqueues/members", "stats"
+    ];
     STORE = STORE, ["store"];
+    TIDY = QUEUES, [
+        "prelude", "backlog", "codec", "subqueues/buffers", "tracking/layout", "tracking/cancelled", "tracking/skipped",
+        "tracking/index", "tracking/finished", "subqueues/layout", "subqueues/turns", "subqueues/order",
+        "subqueues/labels", "subqueues/items", "tracking/find", "tracking/remove", "tracking/groups", "tracking/tidy"
+    ];
 }
 
 pub(crate) struct Call {

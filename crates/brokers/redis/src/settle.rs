@@ -15,9 +15,9 @@ use crate::url::Kind;
 use crate::values::{millis, parse};
 
 /// The arguments of one extension or verdict.
-const ARGUMENTS_PER_LEASE: usize = 7;
+const ARGUMENTS_PER_LEASE: usize = 8;
 /// These keep a call within its limit of arguments. An acknowledgement in bulk takes two, and a range at most four.
-const BULK_PER_CALL: usize = 1500;
+pub(crate) const BULK_PER_CALL: usize = 1500;
 const RANGES_PER_CALL: usize = 900;
 
 /// A batch, a position in that batch counted from 1, and an index into the verdicts.
@@ -44,6 +44,11 @@ pub(crate) fn dead_letter_details(delivery: &Delivery, reason: &str, attempts: u
     serde_json::json!(DeadLetterDetails { reason, attempts, r#type }).to_string()
 }
 
+/// It is empty if the verdict leaves the message's last error as it is.
+pub(crate) fn last_error(verdict: &Verdict) -> &str {
+    verdict.last_error().map_or("", |reason| reason)
+}
+
 impl Settler<'_> {
     pub async fn extend(&self, held: &[&Delivery]) -> Vec<Outcome> {
         let (mut outcomes, mut sorted, mut plain) = (vec![Outcome::Applied; held.len()], Vec::new(), Vec::new());
@@ -56,9 +61,9 @@ impl Settler<'_> {
         self.apply_to_sorted(sorted, &mut outcomes).await;
         let mut plain = plain.into_iter().peekable();
         while plain.peek().is_some() {
-            let (mut call, mut sent) = (self.call(0), Vec::new());
+            let (mut call, mut sent) = (self.call(&[], 0), Vec::new());
             while let Some(index) = plain.next_if(|_| call.has_room_for(ARGUMENTS_PER_LEASE)) {
-                self.add_lease(call.arg("extend"), held[index]).arg(&["", "", ""]);
+                self.add_lease(call.arg("extend"), held[index]).arg(&[""; 4]);
                 sent.push(index);
             }
             self.run_for(&call, sent, &mut outcomes).await;
@@ -68,8 +73,12 @@ impl Settler<'_> {
 
     pub async fn settle(&self, done: &[(&Delivery, &Verdict)]) -> Vec<Outcome> {
         let (mut plain, mut in_bulk, mut singly) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut sorted, mut set_aside) = (Vec::new(), Vec::new());
+        let (mut sorted, mut set_aside, mut kept) = (Vec::new(), Vec::new(), Vec::new());
         for (index, &(delivery, verdict)) in done.iter().enumerate() {
+            if let (Verdict::Done(output), Kind::Stream) = (verdict, self.queue.kind) {
+                kept.push((index, delivery, &**output));
+                continue;
+            }
             if let Some(ticket) = Ticket::of(delivery) {
                 sorted.push((index, delivery, ticket, Some(verdict)));
                 continue;
@@ -78,7 +87,7 @@ impl Settler<'_> {
                 (Verdict::SetAside { label, by }, _) if self.queue.kind == Kind::Stream => {
                     set_aside.push((index, delivery, Some((&**label, *by))));
                 }
-                (Verdict::Ack, true) => in_bulk.push(index),
+                (Verdict::Ack | Verdict::Done(_), true) => in_bulk.push(index),
                 // The handler has succeeded, so acknowledging is right even if the entry has passed to someone else.
                 (Verdict::Ack, false) if !self.membership.at_most_once => plain.push(index),
                 _ => singly.push(index),
@@ -86,6 +95,7 @@ impl Settler<'_> {
         }
         let mut outcomes = vec![Outcome::Applied; done.len()];
         self.apply_to_sorted(sorted, &mut outcomes).await;
+        self.keep_as_done(kept, &mut outcomes).await;
         self.hand_over(set_aside, &mut outcomes).await;
         if !plain.is_empty()
             && let Err(error) = self.acknowledge(plain.iter().map(|index| done[*index].0)).await
@@ -99,7 +109,7 @@ impl Settler<'_> {
         let mut singly = singly.into_iter().peekable();
         while !in_bulk.is_empty() || singly.peek().is_some() {
             let mut sent: Vec<_> = in_bulk.drain(..in_bulk.len().min(BULK_PER_CALL)).collect();
-            let mut call = self.call(sent.len());
+            let mut call = self.call(&[], sent.len());
             for delivery in sent.iter().map(|index| done[*index].0) {
                 let lease_id = if codec::batch(delivery.receipt).is_some() { 0 } else { delivery.receipt.lease_id };
                 call.arg(self.member_of(delivery)).arg(lease_id);
@@ -166,9 +176,10 @@ impl Settler<'_> {
         self.queue.member(&delivery.id).unwrap_or(&delivery.id)
     }
 
-    fn call(&self, acknowledgements_in_bulk: usize) -> Call {
-        let mut call = self.queue.call(&scripts::SETTLE);
-        call.arg(&self.member.name).arg(millis(self.membership.lease)).arg(acknowledgements_in_bulk);
+    /// Starts a call, up to its acknowledgements in bulk.
+    pub fn call(&self, kept: &[u8], acknowledgements_in_bulk: usize) -> Call {
+        let mut call = self.queue.call_with_tracking(&scripts::SETTLE);
+        call.arg(&self.member.name).arg(millis(self.membership.lease)).arg(kept).arg(acknowledgements_in_bulk);
         call
     }
 
@@ -178,7 +189,7 @@ impl Settler<'_> {
         call.arg(entry_id.as_deref().unwrap_or_default()).arg(self.member_of(delivery)).arg(lease_id)
     }
 
-    fn add_verdict(&self, call: &mut Call, delivery: &Delivery, verdict: &Verdict) {
+    pub fn add_verdict(&self, call: &mut Call, delivery: &Delivery, verdict: &Verdict) {
         let (action, attempts, detail) = match verdict {
             Verdict::Ack | Verdict::Done(_) => ("ack", 0, String::new()),
             Verdict::Retry { after, .. } => ("wait", delivery.attempt, millis(*after).to_string()),
@@ -190,7 +201,9 @@ impl Settler<'_> {
         };
         let needs_copy = *verdict != Verdict::Ack && delivery.receipt.position != codec::IN_SIDE_KEYS;
         let record = if needs_copy { codec::record(delivery) } else { Vec::new() };
-        self.add_lease(call.arg(action), delivery).arg(attempts).arg(detail).arg(record);
+        // Nothing would show a list's last errors, or remove them.
+        let error = if self.queue.kind == Kind::Stream { last_error(verdict) } else { "" };
+        self.add_lease(call.arg(action), delivery).arg(attempts).arg(detail).arg(record).arg(error);
     }
 
     /// Runs a call about the deliveries with these indexes, and writes their outcomes.

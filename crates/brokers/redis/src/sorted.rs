@@ -4,21 +4,21 @@
 use brimful_broker::limits::BYTES_PER_CALL;
 use brimful_broker::{Delivery, HeldBy, Outcome, Verdict};
 
-use crate::codec;
+use crate::codec::{self, EntryId};
 use crate::scripts::{self, Call};
-use crate::settle::{Settler, dead_letter_details};
+use crate::settle::{Settler, dead_letter_details, last_error};
 use crate::values::millis;
 use crate::view::priority_digit;
 
-const ARGUMENTS_PER_ACTION: usize = 6;
+const ARGUMENTS_PER_ACTION: usize = 7;
 const ARGUMENTS_PER_HAND_OVER: usize = 8;
 
 /// The attachment of a delivery that came from a subqueue.
 pub(crate) struct Ticket {
     /// Names the lease to the scripts.
     pub bytes: Vec<u8>,
-    /// The side keys have no copy of the message.
-    pub is_in_stream: bool,
+    /// Its entry, if the side keys have no copy of the message.
+    pub entry: Option<EntryId>,
 }
 
 impl Ticket {
@@ -39,8 +39,7 @@ impl Settler<'_> {
             actions.into_iter().partition(|(.., verdict)| matches!(verdict, Some(Verdict::Ack)));
         let mut others = others.into_iter().peekable();
         while !acks.is_empty() || others.peek().is_some() {
-            let mut call = self.queue.call_with_subqueues(&scripts::SETTLE_SORTED);
-            self.member.add_membership(&mut call).arg(millis(self.membership.lease)).arg(acks.len());
+            let mut call = self.call_for_sorted(&[], acks.len());
             let (mut sent, mut bytes) = (Vec::new(), 0);
             // One settle has at most 2,000, so the acknowledgements fit in the first call.
             for (index, _, ticket, _) in acks.drain(..) {
@@ -57,6 +56,13 @@ impl Settler<'_> {
         }
     }
 
+    /// Starts a call, up to the tickets of its acknowledgements.
+    pub fn call_for_sorted(&self, kept: &[u8], acknowledgements: usize) -> Call {
+        let mut call = self.queue.call_with_subqueues(&scripts::SETTLE_SORTED);
+        self.member.add_membership(&mut call).arg(millis(self.membership.lease)).arg(kept).arg(acknowledgements);
+        call
+    }
+
     /// Gives the size of the copy that it added.
     fn add_action(&self, call: &mut Call, (_, delivery, ticket, verdict): Action<'_>) -> usize {
         let wait = |after| millis(after).to_string();
@@ -71,8 +77,9 @@ impl Settler<'_> {
                 ("dead", dead_letter_details(delivery, reason, *attempts), "", true)
             }
         };
-        let record = if is_copied && ticket.is_in_stream { codec::record(delivery) } else { Vec::new() };
+        let record = if is_copied && ticket.entry.is_some() { codec::record(delivery) } else { Vec::new() };
         call.arg(&*ticket.bytes).arg(action).arg(self.member_of(delivery)).arg(detail).arg(by).arg(&*record);
+        call.arg(verdict.map_or("", last_error));
         record.len()
     }
 

@@ -37,7 +37,11 @@ elseif action == 'join' or action == 'rejoin' then
     call('UNLINK', sorted_early)
     call('HDEL', settings_hash, 'high-read')
   end
-  create(group, start)
+  local purged = not groups[group] and call('HGET', meta, 'purged:' .. group)
+  create(group, purged and start ~= '$' and sortable(purged) > sortable(start) and purged or start)
+  if purged then
+    call('HDEL', meta, 'purged:' .. group)
+  end
   for i = 5, #ARGV do
     create(ARGV[i], '0-0')
   end
@@ -67,9 +71,11 @@ elseif action == 'leave' and groups[group] then
     trim()
   end
 elseif action == 'remove' then
+  -- The keys from `notes` on belong to the group too.
+  local FIRST_LATER_GROUP_KEY = 21
   local removed = call('UNLINK', records, leases, due, leased, dead, reasons)
-  call('UNLINK', unpack(KEYS, FIRST_SUBQUEUE_KEY))
-  call('HDEL', meta, 'trimmed:' .. group)
+  call('UNLINK', unpack(KEYS, FIRST_LATER_GROUP_KEY))
+  call('HDEL', meta, 'trimmed:' .. group, 'purged:' .. group, 'records-indexed:' .. group)
   if groups[group] and groups[group].has_twin or groups[group .. ORDERED_SUFFIX] then
     call('XGROUP', 'DESTROY', queue, group .. ORDERED_SUFFIX)
   end

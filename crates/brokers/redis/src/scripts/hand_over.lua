@@ -8,7 +8,9 @@ mark_format()
 for i = 4, #ARGV, 8 do
   local entry, member, lease_id, attempts, key, priority, label, held_by = unpack(ARGV, i, i + 7)
   local is_held = is_ours(consumer, entry, member, lease_id)
-  if is_held then
+  if is_held and entry ~= '' and Items.take_cancelled(entry) then
+    call('XACK', queue, group, entry)
+  elseif is_held and not (entry == '' and Cancelled.take_record(member)) then
     local make_item = entry == '' and Items.of_record or Items.of_entry
     local item = make_item(entry == '' and member or entry, key, tonumber(priority), tonumber(attempts))
     item.label, item.held_by = label, held_by

@@ -15,7 +15,7 @@ local function lease_from(set, diverts)
     local record = call('HGET', records, member)
     local attempts = parse_lease(call('HGET', leases, member))
     if record and not (diverts and diverts(member, record, attempts)) then
-      call('HSET', leases, member, attempts + 1 .. ' ' .. lease_id)
+      call('HSET', leases, member, attempts + 1 .. ' ' .. lease_id .. MARKS_STARTS)
       call('ZADD', leased, lease_end, member)
       stored[#stored + 1] = { member, attempts + 1, record }
       wanted, bytes_left = wanted - 1, bytes_left - #record

@@ -1,8 +1,8 @@
 -- The keys and functions that every script on a queue uses. These side keys, which Brimful keeps beside the queue, and
--- those in subqueues/layout.lua are version 2 of the format. A message's "member" is its id without the queue's prefix.
--- Times are the server's, in ms.
+-- those in subqueues/layout.lua and tracking/layout.lua are version 3 of the format. A message's "member" is its id
+-- without the queue's prefix. Times are the server's, in ms.
 local queue = KEYS[1] -- the user's own stream or list
-local meta = KEYS[2] -- hash: format and version (see format.lua), last (a counter), and trimmed:GROUP
+local meta = KEYS[2] -- hash: format and version (see format.lua), last (a counter), trimmed:GROUP, and more
 local delayed = KEYS[3] -- sorted set: member by due time, for messages that are not in the stream yet
 local delayed_entries = KEYS[4] -- hash: member to its fields, in MessagePack
 -- The other keys belong to one group. They hold the values that were taken off a list, and the stream entries that did
@@ -10,30 +10,30 @@ local delayed_entries = KEYS[4] -- hash: member to its fields, in MessagePack
 local records = KEYS[5] -- hash: member to the message, for every member of `due`, `leased` and `dead`
 -- This hash, whose stored name is "loans", maps a member to "attempts lease_id". The lease id is 0 while the message is
 -- not leased. A list value on its first lease has no field, which means "1 0". The hash also maps "consumer NAME" to
--- the end of that consumer's lease on entries that were trimmed while it ran them.
+-- the end of that consumer's lease on entries that were trimmed while it ran them. A lease that version 3 gave ends in
+-- MARKS_STARTS.
 local leases = KEYS[6]
 local due = KEYS[7] -- sorted set: member by due time
 local leased = KEYS[8] -- sorted set, whose stored name is "lent": member by the end of its lease
 local dead = KEYS[9] -- sorted set: member by a number that only grows
 local reasons = KEYS[10] -- hash: member to "time JSON"
--- A list's values are first leased as one batch, since a record for each would take most of Redis's time. A batch is
--- named by its first member, and that name is its lease id. Any call but an acknowledgement splits it into records.
-local batches = KEYS[11] -- sorted set: batch by the end of its lease
--- This hash maps a batch to its values in MessagePack. It maps "BATCH open" to one character for each value: 1 until
--- the value is acknowledged, and then 0.
-local batch_values = KEYS[12]
+-- batches.lua has the next two keys.
 local clock_scratch = KEYS[13] -- never stored: see clock.lua
 local high_index = KEYS[14] -- stream, for all groups: the id of each high entry that Brimful has added to the queue
 
 -- This consumer holds the entries that a read took and did not deliver. Its name gives it a lease of no time, so any
 -- consumer takes them over at once, and their count of deliveries is 0, so that is their first attempt.
 local UNREAD = 'unread~0ms'
+-- This one holds the entries that are sorted. Its lease is 100 years, so the first release takes nothing over from it.
+local SORTED = 'sorted~3155760000000ms'
 
 -- While a group keeps order, its position is LAST_ID, so that a plain read finds nothing, whoever makes it. Its true
 -- position is kept by a twin group, whose name has this suffix, and so holds back trimming by any release.
 local ORDERED_SUFFIX = '~brimful-ordered'
 local LAST_ID = '18446744073709551615-18446744073709551615'
-local PRIORITY_FIELD = 'brimful-priority'
+local PRIORITY_FIELD, ID_FIELD = 'brimful-priority', 'brimful-id'
+local HIGH, NORMAL, LOW = 1, 2, 3
+local MARKS_STARTS = ' m'
 
 -- A reply takes no more messages once it has this many bytes. It equals the contract's BYTES_PER_CALL.
 local BYTES_PER_CALL = 8 * 1024 * 1024
@@ -43,7 +43,7 @@ local MOVES_PER_CALL = 1000
 local ID_DIGITS = 20
 
 local is_stream, group = ARGV[1] == 'stream', ARGV[2]
-local call = redis.call
+local call, pack = redis.call, cmsgpack.pack
 
 local format_error, has_format = open_storage(meta)
 if format_error then
@@ -86,30 +86,6 @@ local function parse_lease(text)
   return tonumber(attempts), lease_id
 end
 
-local function drop_batch(batch)
-  call('HDEL', batch_values, batch, batch .. ' open')
-  call('ZREM', batches, batch)
-end
-
-local function lease_singly(first, values, open, lease_end)
-  for i, value in ipairs(values) do
-    if string.sub(open, i, i) == '1' then
-      call('HSET', records, integer(first + i - 1), value)
-      call('ZADD', leased, lease_end, integer(first + i - 1))
-    end
-  end
-end
-
-local function split_batch(batch)
-  local lease_end = call('ZSCORE', batches, batch)
-  if lease_end then
-    write_even_if_full()
-    local packed, open = unpack(call('HMGET', batch_values, batch, batch .. ' open'))
-    lease_singly(batch, packed and cmsgpack.unpack(packed) or {}, open, lease_end)
-    drop_batch(batch)
-  end
-end
-
 local function fields_of(flat)
   local fields = {}
   for i = 1, #flat, 2 do
@@ -135,6 +111,17 @@ local function add_entry(fields)
     call('XADD', high_index, id, '', '')
   end
   return id
+end
+
+-- Stores a message that is to join the stream after `delay`, and gives its member.
+local function add_delayed_entry(fields, delay, id_prefix)
+  local member = integer(new_numbers(1))
+  -- The entry's own id is not known yet, so the message's id travels in a field.
+  fields[#fields + 1], fields[#fields + 2] = ID_FIELD, id_prefix .. member
+  call('HSET', delayed_entries, member, pack(fields))
+  -- `now` is rounded down, so one more ms keeps the message from coming early.
+  call('ZADD', delayed, integer(now + delay + 1), member)
+  return member
 end
 
 -- The stream's groups by name, or none if it does not exist.

@@ -16,13 +16,17 @@ end
 -- Low messages have no index, so a request for them alone has to look in the stream.
 reads_ahead = reads_ahead or wanted == 0 or takes[LOW] and not takes[NORMAL]
 local has_reclaimed, is_sorting = false, false
+local Receive = {}
 
 local function sorts_all()
   return settings.ordered or settings.turns or settings.gathering
 end
 
-local function sort_if_not_normal(member, record, attempts)
-  if string.find(record, PRIORITY_FIELD, 1, true) then
+-- Drops a record that is cancelled, and sorts one that has a priority. Tells whether it did either.
+function Receive.divert(member, record, attempts)
+  if Cancelled.take_record(member) then
+    return true
+  elseif string.find(record, PRIORITY_FIELD, 1, true) then
     local key, priority = read_record(record)
     if priority ~= NORMAL then
       Items.admit(Items.of_record(member, key, priority, attempts))
@@ -32,20 +36,20 @@ local function sort_if_not_normal(member, record, attempts)
 end
 
 -- What a group that sorts only some messages has outside its subqueues.
-local function take_unsorted()
-  lease_from(leased, sort_if_not_normal)
-  lease_from(due, sort_if_not_normal)
+function Receive.take_unsorted()
+  lease_from(leased, Receive.divert)
+  lease_from(due, Receive.divert)
   has_reclaimed = reclaims and reclaim(false)
 end
 
 -- The same where the caller reads the stream itself. If this sorts anything, the caller must come back for it.
-local function take_beside_plain_reads()
-  take_unsorted()
+function Receive.take_beside_plain_reads()
+  Receive.take_unsorted()
   is_sorting = is_sorting or waiting.is_changed()
 end
 
 -- Moves on with gathering, and ends it if nothing is left. Tells whether another call could move it on now.
-local function gather()
+function Receive.gather()
   local has_more = Settings.gather_items()
   if settings.ordered then
     has_more = Sort.records(due, '+inf') or has_more
@@ -63,21 +67,21 @@ local function gather()
 end
 
 -- In an ordered group, `due` has only redriven messages. Those and high entries must wait for all that is before them.
-local function must_read_through()
+function Receive.must_read_through()
   return settings.turns or settings.ordered and (call('EXISTS', due) == 1 or #Sort.high_entries_ahead(1) > 0)
 end
 
 -- Sorts what has to be sorted before anything is taken. Tells whether more is left.
-local function sort()
+function Receive.sort()
   if Sort.again() then
     -- The stream's entries are younger, so they wait.
     entries_read = SORTS_PER_CALL
     return true
   end
   local has_more = false
-  if reads_ahead or must_read_through() then
+  if reads_ahead or Receive.must_read_through() then
     Sort.stream(SORTS_PER_CALL)
-    has_more = not is_at_end and (must_read_through() or #waiting.first(pack('', NORMAL), 1) == 0)
+    has_more = not is_at_end and (Receive.must_read_through() or #waiting.first(pack('', NORMAL), 1) == 0)
   end
   if settings.ordered then
     return is_at_end and Sort.records(due, '+inf', Sort.place_at_end) or has_more
@@ -86,23 +90,23 @@ local function sort()
   return (settings.turns or wanted == 0) and Sort.records(due, now) or has_more
 end
 
-local function has_unlabelled()
+function Receive.has_unlabelled()
   return #waiting.first(pack(''), 1) > 0 or #unsorted.first('', 1) > 0
 end
 
 -- Whether the caller may not read the stream itself. `view.rs` has the same rule.
-local function reads_for_caller()
+function Receive.reads_for_caller()
   for label in pairs(all_labels()) do
     if quotas[label] ~= 0 then
       return true
     end
   end
-  return sorts_all() or has_unlabelled()
+  return sorts_all() or Receive.has_unlabelled()
 end
 
 -- Whether the subqueues have nothing that must wait for the stream's entries. Those are then left to a plain read,
 -- which is several times as fast. One message of a label, such as a breaker's probe, may go first.
-local function may_leave_stream()
+function Receive.may_leave_stream()
   for label in pairs(all_labels()) do
     local quota = quotas[label]
     if quota ~= 0 and (waiting.count(pack(label, LOW)) > 0 or not set_aside_first and quota ~= 1) then
@@ -112,14 +116,14 @@ local function may_leave_stream()
   return waiting.count(pack('', LOW)) == 0
 end
 
-local function take_in_order()
-  local leaves_stream = not sorts_all() and may_leave_stream()
+function Receive.take_in_order()
+  local leaves_stream = not sorts_all() and Receive.may_leave_stream()
   for _, priority in ipairs(priorities) do
     if set_aside_first then
       Take.labelled(priority, quotas)
     end
     if priority == NORMAL and not sorts_all() then
-      take_unsorted()
+      Receive.take_unsorted()
     end
     Take.from_subqueues('', priority, wanted)
     if priority == NORMAL and leaves_stream then
@@ -141,7 +145,7 @@ local function take_in_order()
     and not is_at_end
 end
 
-local function receive_from_subqueues()
+function Receive.from_subqueues()
   Settings.follow_order(group_info)
   Sort.follow_timers()
   if reclaims then
@@ -151,13 +155,13 @@ local function receive_from_subqueues()
     Sort.records(leased, now)
     has_reclaimed = reclaims and reclaim(true)
   end
-  is_sorting = settings.gathering and gather()
+  is_sorting = settings.gathering and Receive.gather()
   if not settings.gathering then
-    is_sorting = sort()
-    if reads_for_caller() then
-      take_in_order()
+    is_sorting = Receive.sort()
+    if Receive.reads_for_caller() then
+      Receive.take_in_order()
     elseif takes[NORMAL] then
-      take_beside_plain_reads()
+      Receive.take_beside_plain_reads()
     end
   end
   if has_opened_group then
@@ -180,9 +184,9 @@ if has_subqueues then
     flush_settings()
     return redis.error_reply('NOGROUP the stream or its group was removed')
   end
-  receive_from_subqueues()
+  Receive.from_subqueues()
 elseif takes[NORMAL] then
-  take_beside_plain_reads()
+  Receive.take_beside_plain_reads()
 end
 has_subqueues = has_subqueues or is_sorting
 Items.flush()
@@ -202,8 +206,8 @@ local function flag(value)
   return value and 1 or 0
 end
 local view = {
-  flag(sorts_all() or has_subqueues and has_unlabelled()), label_names, flag(is_sorting), flag(settings.disagree),
-  last_entry and last_entry[1] or '0-0',
+  flag(sorts_all() or has_subqueues and Receive.has_unlabelled()), label_names, flag(is_sorting),
+  flag(settings.disagree), last_entry and last_entry[1] or '0-0',
 }
 local is_full = flag(wanted == 0 or bytes_left <= 0)
 local groups = trims and trim() or {}

@@ -14,7 +14,9 @@ local function reclaim_from(owner, idle, sorts_all)
     local id, attempts = pending[1], pending[4]
     local entry = call('XRANGE', queue, id, id)[1]
     local item, bytes = read_fields(id, entry and entry[2] or {}, attempts)
-    if entry and (sorts_all or item.priority ~= NORMAL) then
+    if Items.take_cancelled(id) or entry and Skipped.has(id, entry[2]) then
+      call('XACK', queue, group, id)
+    elseif entry and (sorts_all or item.priority ~= NORMAL) then
       Items.admit_pending(item)
       bytes_read = bytes_read + bytes
     elseif entry then

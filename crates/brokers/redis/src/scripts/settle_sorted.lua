@@ -1,9 +1,10 @@
 -- Extends or ends leases on items, each only if its ticket is still valid. Gives 1 or 0 for each, in the order of the
--- arguments. Those are CONSUMER MEMBERSHIP WISHES LEASE, and a count of acknowledgements, whose tickets follow. The
--- rest come in groups of six: ticket, action, member, detail, what holds it, and a record if the message is copied.
-local FIRST_TICKET, ARGUMENTS_PER_ACTION = 8, 6
-local lease_end, acknowledgements = integer(now + ARGV[6]), tonumber(ARGV[7])
-local tickets, places = {}, {}
+-- arguments. Those are CONSUMER MEMBERSHIP WISHES LEASE, what is to be kept as done (see tracking/finished.lua), and a
+-- count of acknowledgements, whose tickets follow. The rest come in groups of seven: ticket, action, member, detail,
+-- what holds it, a record if the message is copied, and last error.
+local FIRST_TICKET, ARGUMENTS_PER_ACTION = 9, 7
+local lease_end, kept, acknowledgements = integer(now + ARGV[6]), ARGV[7], tonumber(ARGV[8])
+local tickets, places, not_kept = {}, {}, {}
 write_even_if_full()
 renew_membership(ARGV[3], ARGV[4], ARGV[5])
 
@@ -11,14 +12,18 @@ renew_membership(ARGV[3], ARGV[4], ARGV[5])
 local function copy(item, member, record)
   if item.record == '' and record ~= '' then
     Items.release_storage(item)
-    call('HSET', records, member, record)
+    Index.copy_entry(entry_of(item), member, record)
     item.record = member
+    if member ~= entry_of(item) then
+      Items.note(item)
+    end
   end
 end
 
 -- The detail is the wait in ms, the label, or the dead letter's JSON. Tells whether the message is finished.
-local function apply(item, action, member, detail, held_by, record)
+local function apply(item, action, member, detail, held_by, record, last_error)
   copy(item, member, record)
+  note_last_error(member, last_error)
   if action == 'dead' then
     add_dead_letter(member, detail)
     return true
@@ -50,6 +55,8 @@ for i, ticket in ipairs(tickets) do
     local n = #ended + 1
     ended[n], places[n] = ticket, i > acknowledgements and places[i]
     items[n], are_current[n], are_in_window[n] = unpack_ticket(ticket)
+  elseif kept ~= '' then
+    not_kept[name_of(unpack_ticket(ticket))] = true
   end
   results[i] = results[i] and 1 or 0
 end
@@ -60,7 +67,10 @@ call_for_all('ZADD', running, extended)
 Items.load_keys(items, window == 0)
 for n, item in ipairs(items) do
   local is_finished = true
-  if places[n] then
+  if Cancelled.exist() and Cancelled.take(name_of(item)) then
+    not_kept[name_of(item)] = true
+    Items.release_storage(item)
+  elseif places[n] then
     is_finished = apply(item, unpack(ARGV, places[n] + 1, places[n] + ARGUMENTS_PER_ACTION - 1))
   else
     Items.release_storage(item)
@@ -68,4 +78,5 @@ for n, item in ipairs(items) do
   Items.end_lease(item, are_current[n], are_in_window[n], is_finished)
 end
 Items.flush()
+Finished.keep(kept, not_kept)
 return results

@@ -1,6 +1,6 @@
 -- Gives {unread or -1, due now, delayed, in flight, dead, age of the oldest or -1, lost to trimming, the group that
 -- holds trimming back, blocked, a list of {label, what holds it, count}, 1 if consumers disagree on order}. With the
--- argument `idle`, "unread" is only 0 or 1 on a stream, which is cheaper to find.
+-- argument `idle`, it only matters whether "unread" is 0 on a stream, which is cheaper to find.
 
 -- Where Redis does not know a group's lag, entries are counted in pages, and a longer backlog is reported as unknown.
 local MOST_COUNTED, ENTRIES_PER_PAGE = 10000, 100
@@ -9,22 +9,34 @@ local AFTER_ALL_IDS = string.rep('9', 2 * ID_DIGITS + 1)
 local unread
 local in_flight, age, holder = call('ZCOUNT', leased, '(' .. integer(now), '+inf'), -1, ''
 
-local function count_unread(info)
-  local first = first_unread(info)
-  if not first or ARGV[3] == 'idle' then
-    return first and 1 or 0
-  elseif first == call('XRANGE', queue, '-', '+', 'COUNT', 1)[1][1] then
-    return call('XLEN', queue)
-  elseif info.lag and info.lag > 0 then
-    return math.min(info.lag, call('XLEN', queue))
+-- Counts the entries that the group has yet to read, the first of which is `first`. Gives nil if that takes reading
+-- more than `most`.
+local function count_entries(info, first, most)
+  local known = known_lag(info, first)
+  if known then
+    return known
   end
-  -- Redis 6.2 keeps no lag, and later ones lose it after some deletions.
   local count, after = 0, info['last-delivered-id']
   repeat
     local entries = call('XRANGE', queue, '(' .. after, '+', 'COUNT', ENTRIES_PER_PAGE)
     count, after = count + #entries, #entries > 0 and entries[#entries][1]
-  until #entries < ENTRIES_PER_PAGE or count > MOST_COUNTED
-  return count > MOST_COUNTED and -1 or count
+  until #entries < ENTRIES_PER_PAGE or count > most
+  return count <= most and count or nil
+end
+
+local function count_unread(info)
+  local first = first_unread(info)
+  if not first then
+    return 0
+  end
+  -- An entry that was sorted early is counted as an item, or is finished.
+  local left_out = call('HLEN', sorted_early) + Skipped.count_from(first)
+  if ARGV[3] == 'idle' and left_out + call('ZCARD', skipped_delayed) == 0 then
+    return 1
+  end
+  local most = ARGV[3] == 'idle' and left_out + call('ZCARD', skipped_delayed) or MOST_COUNTED
+  local count = count_entries(info, first, math.min(most, MOST_COUNTED))
+  return count and math.max(count - left_out, 0) or -1
 end
 
 -- The group that is furthest behind, if another has finished with entries that it still needs.
@@ -82,21 +94,22 @@ local function count_items()
   for label, packed in pairs(fields_of(call('HGETALL', labels_hash))) do
     held[#held + 1] = { label, cmsgpack.unpack(packed)[1], waiting.count(pack(label)) }
   end
-  -- An entry that was sorted early has been counted as an item, or is finished.
-  if unread > 0 and ARGV[3] ~= 'idle' then
-    unread = math.max(unread - call('HLEN', sorted_early), 0)
-  end
 end
 
 if is_stream then
   local groups = stream_groups()
-  local info = groups[group] or { name = group, pending = 0, ['last-delivered-id'] = '0-0' }
+  local info = own_group(groups)
   local pending = pending_by_consumer(info)
   local handed_back = pending[UNREAD] or 0
   unread, holder, ready = count_unread(info), furthest_behind(groups), ready + handed_back
   in_flight = in_flight + info.pending - handed_back - (pending[SORTED] or 0)
   count_items()
-  local oldest = first_needed(info)
+  -- A skipped message whose time has come is either still among the delayed ones, or unread.
+  local skipped_due = call('ZCOUNT', skipped_delayed, 0, integer(now))
+  local of_delayed = math.min(skipped_due, count_due(delayed))
+  ready, unread = ready - of_delayed, unread > 0 and math.max(unread - skipped_due + of_delayed, 0) or unread
+  later = later - math.min(count_later(skipped_delayed), count_later(delayed))
+  local oldest = (unread ~= 0 or ready + later + in_flight > 0) and first_needed(info)
   age = oldest and math.max(now - string.match(oldest, '%d+'), 0) or -1
 else
   unread = call('LLEN', queue) + count_in_batches('-inf', integer(now))

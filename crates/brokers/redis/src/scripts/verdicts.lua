@@ -13,6 +13,12 @@ local function is_ours(consumer, entry, member, lease_id)
   return reply[1] and reply[1][2] == consumer and reply[1][4] == tonumber(lease_id)
 end
 
+local function note_last_error(member, reason)
+  if reason ~= '' then
+    call('HSET', notes, 'error ' .. member, reason)
+  end
+end
+
 -- Makes a dead letter of a message that `records` has. `details` is JSON.
 local function add_dead_letter(member, details)
   call('HSET', leases, member, '0 0')

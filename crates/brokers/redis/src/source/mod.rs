@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use brimful_broker::tracking::Mark;
 use brimful_broker::{
     Delivery, Membership, Outcome, Priority, ReceiveRequest, Result, Source, SourceCapabilities, Verdict, async_trait,
 };
@@ -22,7 +23,7 @@ use crate::arrivals::Arrivals;
 use crate::connection::{CallError, Connection, Request};
 use crate::group::Member;
 use crate::queue::Queue;
-use crate::reader::Reader;
+use crate::reader::{Read, Reader};
 use crate::schedule::{Schedule, USUAL_POLL};
 use crate::servers::Servers;
 use crate::settle::Settler;
@@ -212,9 +213,13 @@ impl GroupSource {
             reply = self.reader.read(&read, block, request.max_bytes) => reply,
             () = self.schedule.interruption(block, request) => return Ok(Vec::new()),
         };
-        let mut deliveries = reply?;
+        let Read { mut deliveries, may_have_skipped } = reply?;
         self.member.note_read(&deliveries);
         self.has_backlog.store(deliveries.len() == count, Ordering::Relaxed);
+        if may_have_skipped {
+            // If this fails, the entries are taken over when their leases end.
+            self.settler().drop_skipped(&mut deliveries).await?;
+        }
         let with_priority: Vec<_> = deliveries.extract_if(.., |it| it.content.priority() != Priority::Normal).collect();
         if !with_priority.is_empty() {
             // If this fails, they are sorted when their leases end.
@@ -298,6 +303,20 @@ impl Source for GroupSource {
 
     fn is_sorting(&self) -> bool {
         self.view.lock().is_sorting
+    }
+
+    async fn mark(&self, marks: &[(&Delivery, &Mark)]) -> Vec<Outcome> {
+        match self.queue.kind {
+            Kind::Stream => self.settler().mark(marks).await,
+            Kind::List => vec![Outcome::Applied; marks.len()],
+        }
+    }
+
+    async fn cancelled(&self) -> Result<Vec<String>> {
+        match self.queue.kind {
+            Kind::Stream => self.settler().cancelled().await,
+            Kind::List => Ok(Vec::new()),
+        }
     }
 
     async fn close(&self) {

@@ -1,30 +1,7 @@
 -- Puts an item where it belongs: when it is sorted, and when its lease ends. A script ends with `Items.flush`.
 local Items = {}
 
--- The longest key that is stored as it is. Another producer's can be of any length.
-local LONGEST_KEY = 256
-local BASE64_DIGITS = 'ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/'
-local to_claim, to_acknowledge, labels, changed_labels = {}, {}, nil, {}
-
-local function decode_base64(text)
-  local bytes, bits, count = {}, 0, 0
-  for digit in string.gmatch(text, '[A-Za-z0-9+/]') do
-    bits, count = bits * 64 + string.find(BASE64_DIGITS, digit, 1, true) - 1, count + 6
-    if count >= 8 then
-      count = count - 8
-      bytes[#bytes + 1], bits = string.char(math.floor(bits / 2 ^ count)), bits % 2 ^ count
-    end
-  end
-  return table.concat(bytes)
-end
-
--- An entry has its key's own bytes. Everything else has `base64:` and their encoding, if they are not UTF-8.
-local function stored_key(key)
-  if string.find(key, '^base64:[A-Za-z0-9+/]') then
-    key = decode_base64(string.sub(key, #'base64:' + 1))
-  end
-  return #key > LONGEST_KEY and redis.sha1hex(key) or key
-end
+local to_claim, to_acknowledge, changed_labels = {}, {}, {}
 
 function Items.of_entry(id, key, priority, attempts)
   local ms, sequence = string.match(id, '(%d+)-(%d+)')
@@ -40,26 +17,24 @@ function Items.of_record(member, key, priority, attempts)
   return item
 end
 
--- Maps each label to {what holds it, its last turn}.
-local function all_labels()
-  if not labels then
-    labels = fields_of(call('HGETALL', labels_hash))
-    for label, packed in pairs(labels) do
-      labels[label] = cmsgpack.unpack(packed)
-    end
-  end
-  return labels
-end
-
 local function change_label(label, held_by, turn)
   local old = all_labels()[label] or { held_by, 0 }
   labels[label], changed_labels[label] = { held_by or old[1], turn or old[2] }, true
 end
 
+-- Lets the item be found by its message's id, where the id does not tell its place or its set is not sorted by place.
+function Items.note(item)
+  call('HSET', notes, 'item ' .. name_of(item), pack_item(item))
+end
+
 -- Makes an item that is not blocked ready, now or when it is due.
 function Items.schedule(item)
+  if (item.due > now or item.label ~= '') and Order.applies_to(item) then
+    call('HSET', notes, 'oldest ' .. item.key, name_of(item))
+  end
   if item.due > now then
     call('ZADD', backing_off, integer(item.due), pack_item(item))
+    Items.note(item)
     return
   end
   if item.label ~= '' and not all_labels()[item.label] then
@@ -103,6 +78,11 @@ function Items.was_sorted_early(item)
   return is_needed
 end
 
+-- As `Cancelled.take`, for an entry that a plain read brought. If it was sorted early, its true lease is its item's.
+function Items.take_cancelled(entry)
+  return Cancelled.exist() and call('HEXISTS', sorted_early, entry) == 0 and Cancelled.take(entry)
+end
+
 -- Sorts an entry that is pending for a consumer.
 function Items.admit_pending(item)
   to_claim[#to_claim + 1] = entry_of(item)
@@ -144,6 +124,16 @@ function Items.end_lease(item, is_current, is_in_window, is_finished)
   if oldest then
     Items.schedule(oldest)
   end
+end
+
+-- Ends a lease that has run out, and that `running` no longer has.
+function Items.expire(ticket)
+  local item, is_current, is_in_window = unpack_ticket(ticket)
+  local is_cancelled = Cancelled.take(name_of(item))
+  if is_cancelled then
+    Items.release_storage(item)
+  end
+  Items.end_lease(item, is_current, is_in_window, is_cancelled)
 end
 
 function Items.flush()

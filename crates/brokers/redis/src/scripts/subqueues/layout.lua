@@ -6,27 +6,21 @@
 --
 -- Members are values in MessagePack, one after another, and most end with an item. As bytes they sort by their first
 -- value, then by their second, and so on. A label or a key is '' where there is none.
-local FIRST_SUBQUEUE_KEY = 15
-local settings_hash = KEYS[15] -- hash: see `settings`
-local consumers = KEYS[16] -- hash: consumer to "end_of_membership wishes": see members.lua
-local waiting = buffered_set(KEYS[17]) -- every subqueue: label, priority, key if keys take turns, item
-local labels_hash = KEYS[18] -- hash: label to what holds it and its last turn, for each label in `waiting`
-local running = KEYS[19] -- sorted set: ticket by the end of its lease
-local backing_off = KEYS[20] -- sorted set: item by due time
-local blocked = buffered_set(KEYS[21]) -- key, item: see order.lua
-local unblocked = buffered_hash(KEYS[22]) -- see order.lua
-local key_states = buffered_hash(KEYS[23]) -- see turns.lua
-local rotations = buffered_set(KEYS[24]) -- label, priority, turn, key: see turns.lua
-local key_timers = KEYS[25] -- sorted set: key by the time at which it must be looked at again
-local unsorted = buffered_set(KEYS[26]) -- item, for those that are to be sorted again: see settings.lua
+local settings_hash = KEYS[28] -- hash: see `settings`
+local consumers = KEYS[29] -- hash: consumer to "end_of_membership wishes": see members.lua
+local waiting = buffered_set(KEYS[30]) -- every subqueue: label, priority, key if keys take turns, item
+local labels_hash = KEYS[31] -- hash: label to what holds it and its last turn, for each label in `waiting`
+local running = KEYS[32] -- sorted set: ticket by the end of its lease
+local backing_off = KEYS[33] -- sorted set: item by due time
+local blocked = buffered_set(KEYS[34]) -- key, item: see order.lua
+local unblocked = buffered_hash(KEYS[35]) -- see order.lua
+local key_states = buffered_hash(KEYS[36]) -- see turns.lua
+local rotations = buffered_set(KEYS[37]) -- label, priority, turn, key: see turns.lua
+local key_timers = KEYS[38] -- sorted set: key by the time at which it must be looked at again
+local unsorted = buffered_set(KEYS[39]) -- item, for those that are to be sorted again: see settings.lua
 -- This hash has the high entries that were sorted before the group read them. It maps an entry's id to 1, or to 0 once
 -- the message no longer needs the entry.
-local sorted_early = KEYS[27]
-
--- The name gives it a lease of 100 years, so that the first release takes nothing over from it.
-local SORTED = 'sorted~3155760000000ms'
-local HIGH, NORMAL, LOW = 1, 2, 3
-local pack = cmsgpack.pack
+local sorted_early = KEYS[40]
 
 -- A field that is missing is off, or 0.
 --   ordered: keys are kept in order.
@@ -88,13 +82,18 @@ local function pack_item(it)
   return pack(it.ms, it.sequence, it.tie, it.key, it.attempts, it.priority, it.record, it.label, it.held_by, it.due)
 end
 
--- Gives the item that follows the first `skipped` values of a member.
-local function unpack_item(member, skipped)
-  return new_item(select(skipped + 1, cmsgpack.unpack(member)))
+-- Gives the item that follows the first `before` values of a member.
+local function unpack_item(member, before)
+  return new_item(select(before + 1, cmsgpack.unpack(member)))
 end
 
 local function entry_of(item)
   return item.ms .. '-' .. item.sequence
+end
+
+-- What the item's message is stored under: its member in `records`, or its entry's id.
+local function name_of(item)
+  return item.record ~= '' and item.record or entry_of(item)
 end
 
 -- A ticket names one lease. It has a lease id, the epoch, whether it counts against its key's window, and the item.

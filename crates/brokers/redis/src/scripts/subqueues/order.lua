@@ -20,7 +20,7 @@ local function get_unblocked(key)
   return math.abs(count), count < 0
 end
 
-local function block(item)
+function Order.block(item)
   blocked.add(pack(item.key) .. pack_item(item))
   set_unblocked(item.key, math.max(get_unblocked(item.key), 1), true)
 end
@@ -30,7 +30,7 @@ function Order.join(item)
   if not Order.applies_to(item) then
     return true
   elseif unblocked.get(item.key) then
-    block(item)
+    Order.block(item)
     return false
   end
   set_unblocked(item.key, 1, false)
@@ -56,7 +56,7 @@ function Order.put_back(item)
   if not Order.applies_to(item) or unblocked.get(item.key) == '1' then
     return item
   end
-  block(item)
+  Order.block(item)
   return Order.end_lease(item.key)
 end
 

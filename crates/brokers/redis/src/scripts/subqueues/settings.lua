@@ -4,7 +4,7 @@
 -- `unsorted`, a bounded number in each call, and nothing is delivered until that is done.
 local Settings = {}
 
-local function set_position(name, info)
+function Settings.set_position(name, info)
   if info['entries-read'] then
     call('XGROUP', 'SETID', queue, name, info['last-delivered-id'], 'ENTRIESREAD', integer(info['entries-read']))
   else
@@ -18,16 +18,16 @@ function Settings.close_to_plain_reads()
   if not groups[twin] then
     call('XGROUP', 'CREATE', queue, twin, '0')
   end
-  set_position(twin, groups[group])
+  Settings.set_position(twin, groups[group])
   call('XGROUP', 'SETID', queue, group, LAST_ID)
 end
 
 function Settings.open_to_plain_reads(info)
-  set_position(group, info)
+  Settings.set_position(group, info)
 end
 
 -- The narrowest window and the widest spacing that any consumer asks for, or nil if none asks for turns.
-local function strictest_turns(present)
+function Settings.strictest_turns(present)
   local narrowest, widest = math.huge, nil
   for _, its in pairs(present) do
     if its.turns then
@@ -39,7 +39,7 @@ local function strictest_turns(present)
   return widest and integer(narrowest == math.huge and 0 or narrowest) .. ' ' .. widest
 end
 
-local function begin_epoch()
+function Settings.begin_epoch()
   change_setting('epoch', integer((settings.epoch or 0) + 1))
   change_setting('gathering', '1')
   change_setting('held:breaker', nil)
@@ -50,10 +50,10 @@ end
 function Settings.follow_consumers()
   local present, gone = read_consumers()
   local is_ordered, disagrees = order_among(present)
-  local turns = strictest_turns(present)
+  local turns = Settings.strictest_turns(present)
   call_for_all('HDEL', consumers, gone)
   if not is_ordered ~= not settings.ordered or not turns ~= not settings.turns then
-    begin_epoch()
+    Settings.begin_epoch()
   end
   change_setting('ordered', is_ordered and '1' or nil)
   change_setting('disagree', disagrees and '1' or nil)
@@ -81,10 +81,10 @@ end
 function Settings.gather_items()
   local left = MOVES_PER_CALL * 2
   -- Each set, with the number of values that come before the item in its members.
-  for set, skipped in pairs({ [waiting.name] = 3, [blocked.name] = 1, [backing_off] = 0 }) do
+  for set, before in pairs({ [waiting.name] = 3, [blocked.name] = 1, [backing_off] = 0 }) do
     local found = left > 0 and call('ZRANGE', set, 0, left - 1) or {}
     for _, member in ipairs(found) do
-      unsorted.add(pack_item(unpack_item(member, skipped)))
+      unsorted.add(pack_item(unpack_item(member, before)))
     end
     call_for_all('ZREM', set, found)
     left = left - #found

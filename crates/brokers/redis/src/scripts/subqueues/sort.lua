@@ -5,7 +5,6 @@ local Sort = {}
 local SORTS_PER_CALL = 2000
 -- The stream is read in steps, since the sizes of its entries are not known before.
 local ENTRIES_PER_STEP = 32
-local PRIORITIES = { high = HIGH, low = LOW }
 local body_field = ARGV[10]
 -- What this call has read of the stream: the fields of the entries that it did not deliver at once, by id, and totals.
 local fields_by_entry, entries_read, bytes_read = {}, 0, 0
@@ -30,26 +29,11 @@ local function read_fields(id, fields, attempts)
   return Items.of_entry(id, key, has_body and PRIORITIES[priority] or NORMAL, attempts), bytes
 end
 
--- Gives the key and the priority from a record's first line, which `codec.rs` writes.
-local function read_record(record)
-  local is_json, metadata = pcall(cjson.decode, string.sub(record, 1, string.find(record, '\n', 1, true)))
-  if not is_json or type(metadata) ~= 'table' then
-    return '', NORMAL
-  end
-  local key = type(metadata.key) == 'string' and metadata.key or ''
-  for _, header in ipairs(metadata.headers or {}) do
-    if header[1] == PRIORITY_FIELD then
-      return key, PRIORITIES[header[2]] or NORMAL
-    end
-  end
-  return key, NORMAL
-end
-
 function Sort.may_read()
   return not is_at_end and entries_read < SORTS_PER_CALL and bytes_read < BYTES_PER_CALL
 end
 
-local function read_step(count)
+function Sort.read_step(count)
   if settings.ordered and not has_opened_group then
     if not first_unread(group_info) then
       return {}
@@ -67,7 +51,7 @@ function Sort.stream(most, deliver)
   local items, entries, sizes, count = {}, {}, {}, 0
   while count < most and Sort.may_read() do
     local asked = math.min(ENTRIES_PER_STEP, most - count)
-    local step = read_step(asked)
+    local step = Sort.read_step(asked)
     for _, entry in ipairs(step) do
       count = count + 1
       entries[count], items[count], sizes[count] = entry, read_fields(entry[1], entry[2], 0)
@@ -77,8 +61,10 @@ function Sort.stream(most, deliver)
   end
   group_info['last-delivered-id'] = count > 0 and entries[count][1] or group_info['last-delivered-id']
   Items.load_keys(items)
+  local passed = count > 0 and Skipped.pass_entries(entries) or {}
   for i, item in ipairs(items) do
-    local entry, is_done_with = entries[i], Items.was_sorted_early(item)
+    local entry = entries[i]
+    local is_done_with = passed[entry[1]] or Items.was_sorted_early(item)
     if not is_done_with and not deliver then
       Items.admit(item)
     elseif not is_done_with and Order.join(item) then
@@ -109,7 +95,7 @@ function Sort.high_entries(most)
     local entry = call('XRANGE', queue, indexed[1], indexed[1])[1]
     local item, bytes = read_fields(indexed[1], entry and entry[2] or {}, 0)
     bytes_read = bytes_read + bytes
-    if item.priority == HIGH then
+    if item.priority == HIGH and not Skipped.has(entry[1], entry[2]) then
       call('HSET', sorted_early, entry[1], '1')
       fields_by_entry[entry[1]] = entry[2]
       Items.admit(item)
@@ -155,7 +141,7 @@ function Sort.records(set, latest, place)
     end
     local member, record = found[i], call('HGET', records, found[i])
     call('ZREM', set, member)
-    if record then
+    if record and not Cancelled.take_record(member) then
       local key, priority = read_record(record)
       local item = Items.of_record(member, key, priority, (parse_lease(call('HGET', leases, member))))
       item.due, bytes = math.ceil(found[i + 1]), bytes + #record
@@ -169,11 +155,12 @@ end
 function Sort.place_at_end(item)
   item.ms, item.sequence = string.match(group_info['last-delivered-id'], '(%d+)-(%d+)')
   item.tie = next_turn()
+  Items.note(item)
   return item
 end
 
 -- Removes the members of a sorted set whose times have come, and gives them.
-local function take_due(set)
+function Sort.take_due(set)
   local found = call('ZRANGEBYSCORE', set, '-inf', now, 'LIMIT', 0, MOVES_PER_CALL)
   call_for_all('ZREM', set, found)
   return found
@@ -181,13 +168,13 @@ end
 
 -- Makes ready the items and keys whose lease, backoff, hold or spacing has ended.
 function Sort.follow_timers()
-  for _, ticket in ipairs(take_due(running)) do
-    Items.end_lease(unpack_ticket(ticket))
+  for _, ticket in ipairs(Sort.take_due(running)) do
+    Items.expire(ticket)
   end
-  for _, member in ipairs(settings.gathering and {} or take_due(backing_off)) do
+  for _, member in ipairs(settings.gathering and {} or Sort.take_due(backing_off)) do
     Items.schedule(unpack_item(member, 0))
   end
-  local keys = settings.turns and take_due(key_timers) or {}
+  local keys = settings.turns and Sort.take_due(key_timers) or {}
   key_states.load(keys)
   for _, key in ipairs(keys) do
     Turns.open_key(key).timer = 0

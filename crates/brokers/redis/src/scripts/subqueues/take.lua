@@ -32,7 +32,7 @@ local function deliver(item, name, message, bytes)
 end
 
 -- Leases an item that is in no set any more. Gives 1, or 0 if its message is gone.
-local function lease_item(item)
+function Take.lease_item(item)
   local name = item.record
   local message
   if name ~= '' then
@@ -50,15 +50,15 @@ local function lease_item(item)
 end
 
 -- Leases the item of a member of `waiting`, and the rest of its key's batch, up to `most` in all. Gives how many.
-local function lease_with_followers(member, most)
+function Take.lease_with_followers(member, most)
   waiting.remove(member)
   local item = unpack_item(member, 3)
-  local count = lease_item(item)
+  local count = Take.lease_item(item)
   if per_key > 1 and most > 1 and Order.applies_to(item) then
     Order.unblock_while(item.key, math.min(per_key, most, wanted + 1) - 1, function(follower)
       -- A message with another label has that label's quota to obey.
       local joins = has_room() and follower.due <= now and (follower.label == '' or follower.label == item.label)
-      count = count + (joins and lease_item(follower) or 0)
+      count = count + (joins and Take.lease_item(follower) or 0)
       return joins
     end)
   end
@@ -66,17 +66,17 @@ local function lease_with_followers(member, most)
 end
 
 -- Leases from the first `heads` of these members of one subqueue. Gives the counts of items leased and members used.
-local function lease_members(members, heads, most)
+function Take.lease_members(members, heads, most)
   local count, used = 0, 0
   while used < math.min(heads, #members) and count < most and has_room() do
     used = used + 1
-    count = count + lease_with_followers(members[used], most - count)
+    count = count + Take.lease_with_followers(members[used], most - count)
   end
   return count, used
 end
 
 -- Gives one turn to each of the first keys of a rotation. Gives how many it leased, and whether there was any key.
-local function take_one_round(rotation, most)
+function Take.one_round(rotation, most)
   Turns.close_keys()
   waiting.flush()
   local keys, count = rotations.first(rotation, math.min(most, KEYS_PER_ROUND)), 0
@@ -94,7 +94,7 @@ local function take_one_round(rotation, most)
     if allowed > 0 then
       local heads = math.min(part, allowed)
       local members = waiting.first_stored(rotation .. pack(key), heads + 1)
-      local leased_now, used = lease_members(members, heads, allowed)
+      local leased_now, used = Take.lease_members(members, heads, allowed)
       Turns.count_leases(key, state, leased_now)
       count, state.subqueues[rotation] = count + leased_now, used < #members and next_turn() or nil
     end
@@ -109,10 +109,10 @@ function Take.from_subqueues(label, priority, most)
     local left = math.min(most - count, wanted)
     local leased_now
     if settings.turns then
-      leased_now, has_more = take_one_round(rotation, left)
+      leased_now, has_more = Take.one_round(rotation, left)
     else
       local members = waiting.first(rotation, left)
-      leased_now, has_more = lease_members(members, left, left), #members == left
+      leased_now, has_more = Take.lease_members(members, left, left), #members == left
     end
     count = count + leased_now
   end
@@ -141,7 +141,7 @@ function Take.labelled(priority, quotas)
 end
 
 -- Leases a new entry without putting it in its subqueue first, if that makes no difference.
-local function deliver_new(item, entry, bytes)
+function Take.deliver_new(item, entry, bytes)
   if item.priority == NORMAL and has_room() then
     deliver(item, entry[1], entry[2], bytes)
     return true
@@ -152,7 +152,7 @@ end
 function Take.from_stream()
   local count = per_key > 1 and MOVES_PER_CALL or wanted
   while has_room() and Sort.may_read() do
-    Sort.stream(count, per_key == 1 and deliver_new or nil)
+    Sort.stream(count, per_key == 1 and Take.deliver_new or nil)
     Take.from_subqueues('', NORMAL, wanted)
     count = count * 2
   end
@@ -160,7 +160,7 @@ end
 
 -- Reads one step of the stream, so that its entries are not starved by a trickle from the subqueues.
 function Take.few_from_stream()
-  Sort.stream(has_room() and math.min(wanted, ENTRIES_PER_STEP) or 0, deliver_new)
+  Sort.stream(has_room() and math.min(wanted, ENTRIES_PER_STEP) or 0, Take.deliver_new)
 end
 
 -- Stores the leases, and drops the items whose messages are gone. Gives how many of those there were.

@@ -16,7 +16,7 @@ local function window_and_spacing()
 end
 local window, spacing = window_and_spacing()
 
-local function count_held(by, count)
+function Turns.count_held(by, count)
   if count ~= 0 then
     local total = (settings['held:' .. by] or 0) + count
     change_setting('held:' .. by, total > 0 and total or nil)
@@ -66,7 +66,13 @@ function Turns.join_rotation(key, rotation)
   subqueues[rotation] = subqueues[rotation] or next_turn()
 end
 
-local function spacing_start(state)
+-- What holds back the key's messages that have no label, if anything does.
+function Turns.held_by(key)
+  local by = settings.turns and new_state(cmsgpack.unpack(key_states.get(key) or '')).counted_by
+  return by ~= '' and by or nil
+end
+
+function Turns.spacing_start(state)
   return math.max(state.not_before, microseconds - CATCH_UP)
 end
 
@@ -77,7 +83,7 @@ function Turns.allowance(key, state)
   elseif math.max(state.not_before, state.held_until) > microseconds then
     return 0
   end
-  local by_spacing = spacing > 0 and 1 + math.floor((microseconds - spacing_start(state)) / spacing) or math.huge
+  local by_spacing = spacing > 0 and 1 + math.floor((microseconds - Turns.spacing_start(state)) / spacing) or math.huge
   return math.min(by_spacing, window > 0 and math.max(window - state.leased, 0) or math.huge)
 end
 
@@ -88,7 +94,7 @@ end
 function Turns.count_leases(key, state, count)
   if count > 0 and key ~= '' then
     state.held_by, state.leased = '', state.leased + (Turns.has_window(key) and count or 0)
-    state.not_before = spacing > 0 and spacing_start(state) + count * spacing or 0
+    state.not_before = spacing > 0 and Turns.spacing_start(state) + count * spacing or 0
   end
 end
 
@@ -104,7 +110,7 @@ function Turns.hold_key(key, wait, by)
 end
 
 -- When the key must be looked at: to rejoin its rotations, or to be dropped once its spacing makes no difference.
-local function next_timer(state)
+function Turns.next_timer(state)
   local at = math.max(state.not_before, state.held_until)
   if at <= microseconds then
     at = not next(state.subqueues) and state.not_before + CATCH_UP or 0
@@ -113,8 +119,8 @@ local function next_timer(state)
 end
 
 -- A message with a label counts under that label instead.
-local function recount_held(key, state)
-  count_held(state.counted_by, -state.count)
+function Turns.recount_held(key, state)
+  Turns.count_held(state.counted_by, -state.count)
   state.counted_by = state.held_by ~= '' and state.held_by or state.is_in_rotations and '' or 'limit'
   state.count = 0
   for priority = HIGH, state.counted_by ~= '' and LOW or 0 do
@@ -122,7 +128,7 @@ local function recount_held(key, state)
       state.count = state.count + waiting.count(pack('', priority, key))
     end
   end
-  count_held(state.counted_by, state.count)
+  Turns.count_held(state.counted_by, state.count)
 end
 
 function Turns.close_keys()
@@ -132,8 +138,8 @@ function Turns.close_keys()
     for rotation, turn in pairs(it.is_in_rotations and it.subqueues or {}) do
       rotations.add(rotation .. pack(turn, key))
     end
-    recount_held(key, it)
-    local timer = next_timer(it)
+    Turns.recount_held(key, it)
+    local timer = Turns.next_timer(it)
     if timer > 0 and timer ~= it.timer then
       timers[#timers + 1], timers[#timers + 2] = integer(timer), key
     elseif timer ~= it.timer then
