@@ -65,8 +65,7 @@ impl Settler<'_> {
                 messages.push(message);
                 sent.push((index, delivery));
             }
-            let kept = pack_for_call(self.queue.address.keep_finished, messages);
-            self.acknowledge_and_keep(route, &sent, &kept, outcomes).await;
+            self.acknowledge_and_keep(route, &sent, messages, outcomes).await;
         }
     }
 
@@ -74,13 +73,17 @@ impl Settler<'_> {
         &self,
         route: Route,
         sent: &[(usize, &Delivery)],
-        kept: &[u8],
+        messages: Vec<Finished<'_>>,
         outcomes: &mut [Outcome],
     ) {
+        let mut values = Vec::new();
+        let apart = (route == Route::Entry).then_some(&mut values);
+        let kept = &*pack_for_call(self.queue.address.keep_finished, messages, apart);
         let mut call = match route {
             Route::Entry => {
                 let mut call = self.queue.call_with_tracking(&scripts::KEEP);
-                if let Err(error) = self.ask::<()>(Request::Script(call.arg(kept))).await {
+                values.iter().fold(call.arg(kept), |call, values| call.arg(&*values.0));
+                if let Err(error) = self.ask::<()>(Request::Script(&call)).await {
                     sent.iter().for_each(|(index, _)| outcomes[*index] = Outcome::Failed(error.clone()));
                 }
                 return;

@@ -71,8 +71,12 @@ fn bucket_of(member: &str) -> (u64, Option<u64>) {
     }
 }
 
-/// The argument with which a script keeps these messages.
-pub(super) fn pack_for_call(keep: Duration, messages: Vec<Finished<'_>>) -> Vec<u8> {
+/// The argument with which a script keeps these messages. If `apart` is given, it gets each chunk's values instead.
+pub(super) fn pack_for_call(
+    keep: Duration,
+    messages: Vec<Finished<'_>>,
+    mut apart: Option<&mut Vec<Packer>>,
+) -> Vec<u8> {
     let mut messages: Vec<_> = messages.into_iter().map(|message| (bucket_of(message.member), message)).collect();
     messages.sort_by_key(|(bucket, _)| *bucket);
     let mut bytes = 0;
@@ -85,12 +89,23 @@ pub(super) fn pack_for_call(keep: Duration, messages: Vec<Finished<'_>>) -> Vec<
     let (chunks, mut packed) = (messages.chunk_by(same_chunk).collect::<Vec<_>>(), Packer::default());
     packed.list(1 + chunks.len()).string(millis(keep).to_string());
     for chunk in chunks {
-        pack_chunk(&mut packed, chunk.iter().map(|(_, message)| message));
+        let (messages, mut values) = (chunk.iter().map(|(_, message)| message), Packer::default());
+        describe_chunk(&mut packed, messages.clone());
+        values.list(2 * messages.len());
+        for message in messages {
+            values.string(message.content.key.as_deref().unwrap_or_default());
+            values.string_from(|Packer(bytes)| message.pack(bytes));
+        }
+        packed.string(if apart.is_some() { &[][..] } else { &values.0 });
+        if let Some(apart) = &mut apart {
+            apart.push(values);
+        }
     }
     packed.0
 }
 
-fn pack_chunk<'a>(packed: &mut Packer, messages: impl ExactSizeIterator<Item = &'a Finished<'a>> + Clone) {
+/// Writes a chunk up to its values.
+fn describe_chunk<'a>(packed: &mut Packer, messages: impl ExactSizeIterator<Item = &'a Finished<'a>> + Clone) {
     packed.list(5).string_from(|Packer(bytes)| {
         bytes.push(b',');
         for message in messages.clone() {
@@ -109,13 +124,6 @@ fn pack_chunk<'a>(packed: &mut Packer, messages: impl ExactSizeIterator<Item = &
     let (ms, sequence) = messages.clone().filter_map(|message| message.entry).max().unwrap_or_default();
     let has_record = messages.clone().any(|message| message.entry.is_none());
     packed.string(format!("{ms}-{sequence}")).string(if has_record { "1" } else { "" });
-    packed.string_from(|values| {
-        values.list(2 * messages.len());
-        for message in messages {
-            values.string(message.content.key.as_deref().unwrap_or_default());
-            values.string_from(|Packer(bytes)| message.pack(bytes));
-        }
-    });
 }
 
 /// Gives `None` if the bytes are not a packed message.

@@ -104,7 +104,7 @@ impl Tracker for Redis {
             let content = &Content { message_type, key, headers: found.headers, body: found.body };
             let member = queue.member(id).unwrap_or(id);
             let message = Finished { member, entry: None, content, attempts: found.attempts, output: None };
-            kept = pack_for_call(address.keep_finished, vec![message]);
+            kept = pack_for_call(address.keep_finished, vec![message], None);
         }
         self.act(&queue, "cancel", id, &kept).await
     }
