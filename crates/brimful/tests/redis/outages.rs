@@ -91,6 +91,8 @@ async fn a_failover_s_errors_lead_to_new_connections(kind: Kind) {
 async fn an_outage_is_reported_and_survived(kind: Kind) {
     let (server, proxy, queue) = proxied(kind).await;
     let recorder = Recorder::on(&queue).await;
+    // Before its first answer it is inactive too, with no error.
+    recorder.subscription.wait_active().await.unwrap();
     proxy.go_down();
     eventually("several tries", async || proxy.hits() > 3 && !recorder.subscription.is_active()).await;
     assert_eq!(recorder.subscription.health().error.unwrap().kind(), ErrorKind::Unavailable);
