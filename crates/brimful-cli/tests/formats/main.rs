@@ -11,7 +11,7 @@ mod saved;
 mod side_by_side;
 mod sqlite_scheduling;
 mod sqlite_tracking;
-#[expect(dead_code, unused_imports, reason = "the tests in `cli` use the rest")]
+#[expect(dead_code, unused_imports, unused_macros, reason = "the tests in `cli` use the rest")]
 #[path = "../cli/support/mod.rs"]
 mod support;
 
