@@ -204,6 +204,11 @@ impl<'a> Brokers<'a> {
             let (queue, store) = (self.queue_with_store(name).await?, self.store_url_of(name).await?);
             found.extend(self.settings.check_limits(name, &queue, &store.value)?);
         }
+        for schedule in self.settings.schedules.values() {
+            let (queue, store) = (self.settings.queue(&schedule.queue), self.store_url_of(&schedule.queue).await?);
+            let warning = self.settings.warn_of_local_store(&queue, &store.value, "this schedule is", "tick");
+            found.extend(warning.map(|warning| format!("{}: {warning}", self.settings.location(schedule.line))));
+        }
         // Queues that merge one anchor may repeat a warning.
         Ok(self.settings.warnings().chain(found).collect::<IndexSet<_>>().into_iter().collect())
     }

@@ -70,13 +70,23 @@ impl Settings {
                     .to_owned(),
             );
         }
+        Ok(self.warn_of_local_store(settings, store_url, "`limits` are", "count").map(|it| format!("{location}: {it}")))
+    }
+
+    /// A warning if a queue's store is the default broker's file, which nobody chose for it and other machines cannot see.
+    pub fn warn_of_local_store(
+        &self,
+        queue: &QueueSettings,
+        store_url: &str,
+        what_is: &str,
+        verb: &str,
+    ) -> Option<String> {
         let is_file = store_url.split_once("://").is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("sqlite"));
-        let is_unasked = self.store.is_none() && store_url != settings.broker.value;
-        Ok((is_file && is_unasked).then(|| {
+        (is_file && self.store.is_none() && store_url != queue.broker.value).then(|| {
             format!(
-                "{location}: `limits` are kept in the default broker's SQLite file, so other machines count apart; set \
-                 `store` to PostgreSQL or Redis, or to that file if one machine is all"
+                "{what_is} kept in the default broker's SQLite file, so other machines {verb} apart; set `store` to \
+                 PostgreSQL or Redis, or to that file if one machine is all"
             )
-        }))
+        })
     }
 }

@@ -69,6 +69,8 @@ async fn on_sqs_a_kill_may_repeat_a_tick_and_loses_none() {
     );
     let project = with_schedule(Project::with_queue(&queue).on_sqs(), "every: 200ms, missed: all");
     project.run("check").await.failed(2, "name SQLite, PostgreSQL or Redis as the store");
+    project.write("brimful.yml", project.read("brimful.yml") + "broker: sqlite://store.db\n");
+    assert!(project.run("check").await.succeeded().stderr.contains("other machines tick apart"));
     project.write("brimful.yml", project.read("brimful.yml") + "store: sqlite://store.db\n");
     assert_eq!(gaps_through_kills(&project, &receiver).await.last(), Some(&INTERVAL));
 }
