@@ -111,6 +111,24 @@ impl Subscription {
         self.engine.command(|state, _| state.set_concurrency(handlers.clamp(1, MAX_COUNT)));
     }
 
+    /// Tells it how much can run elsewhere, for handlers that hand their messages on to something that comes and goes.
+    ///
+    /// Each capacity is some routes, by their types, and how many handlers those may run at once together. A route may be
+    /// in several, and all of them apply, as well as its other limits. These replace the capacities that were set before,
+    /// and running handlers finish. A type that is not a route's is ignored.
+    ///
+    /// A capacity may be 0. Its routes' messages then wait in the broker, where other consumers can take them, and spend
+    /// no attempts.
+    pub fn set_capacities<Types>(&self, capacities: impl IntoIterator<Item = (Types, usize)>)
+    where
+        Types: IntoIterator<Item: Into<String>>,
+    {
+        let own =
+            |(types, handlers): (Types, usize)| (types.into_iter().map(Into::into).collect(), handlers.min(MAX_COUNT));
+        let capacities: Vec<_> = capacities.into_iter().map(own).collect();
+        self.engine.command(|state, now| state.set_capacities(&capacities, now));
+    }
+
     /// Changes its [prefetch](crate::Consumer::prefetch), up to 1,000,000. Messages that it holds already stay.
     pub fn set_prefetch(&self, messages: usize) {
         self.engine.command(|state, _| state.set_prefetch(messages.min(MAX_COUNT)));

@@ -22,6 +22,8 @@ use crate::handler::context::Routed;
 const PARKED_FOR: Duration = Duration::from_millis(250);
 /// Deferred messages come back in bursts, since SQS counts in seconds. So without scheduling it parks this much more.
 const DEFERRAL_FOR_LIMIT: Duration = Duration::from_secs(1);
+/// A route with no capacity may stay so for long, and on SQS each deferral raises a message's receive count.
+const DEFERRAL_FOR_NO_CAPACITY: Duration = Duration::from_secs(5);
 /// Deferred messages of a limited route come back this many times as fast as they can start, so that one is always near.
 const RETURNS_PER_START: u32 = 2;
 
@@ -122,9 +124,24 @@ impl State {
             return parked.push(priority, run);
         }
         self.held.routes[route].has_set_aside = self.source.scheduling;
+        let has_none = self.admission.route_has_no_capacity(route);
         for id in run {
-            let least = DEFERRAL_FOR_LIMIT.mul_f64(1.0 - self.jitter.f64());
+            let least =
+                if has_none { DEFERRAL_FOR_NO_CAPACITY } else { DEFERRAL_FOR_LIMIT.mul_f64(1.0 - self.jitter.f64()) };
             self.hold_for_route(id, route, HeldBy::Limit, least, now);
+        }
+    }
+
+    /// A route that can run nothing leaves its parked runs to other servers, and one whose limit is gone sets no more aside.
+    pub(super) fn follow_capacities(&mut self) {
+        for route in 0..self.held.routes.len() {
+            self.held.routes[route].has_set_aside &= self.admission.is_limited(route);
+            while self.admission.route_has_no_capacity(route)
+                && let Some((_, run)) = self.held.routes[route].parked.pop()
+            {
+                self.held.parked_messages -= run.len();
+                self.release_those_waiting(run);
+            }
         }
     }
 

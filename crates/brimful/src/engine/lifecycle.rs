@@ -46,7 +46,10 @@ impl State {
     }
 
     pub fn is_active(&self) -> bool {
-        self.is_consuming() && self.fetcher.is_answering() && self.write_error.is_none()
+        // With no capacity it asks the broker nothing, and so has no answer to judge it by.
+        self.is_consuming()
+            && (self.fetcher.is_answering() || self.admission.has_no_capacity())
+            && self.write_error.is_none()
     }
 
     pub fn is_paused(&self) -> bool {
@@ -109,7 +112,7 @@ impl State {
     }
 
     /// Releases every waiting message. Those that arrive later are released too, so no more runs start.
-    fn stop_taking_work(&mut self) {
+    pub(super) fn stop_taking_work(&mut self) {
         self.fetcher.interrupt();
         self.release_waiting(None);
     }

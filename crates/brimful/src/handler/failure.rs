@@ -47,6 +47,8 @@ pub(crate) enum Next {
     Backoff,
     After(Duration),
     Never,
+    /// At once, as the same attempt.
+    Release,
 }
 
 impl Failure {
@@ -89,6 +91,12 @@ impl Failure {
             is_throttled: true,
             reason: Reason::new(error),
         }))
+    }
+
+    /// The run was cut short, through no fault of the message or of its route. The message is released: it is delivered
+    /// again at once, spends no attempt, and is not logged. So whatever returns this must not do so every time.
+    pub fn interrupted(error: impl Into<BoxError>) -> Self {
+        Self::new(IncidentKind::Handler, Next::Release, error)
     }
 
     /// This failure as an error that a Tower layer can return. It keeps its meaning when it is converted back, even if it

@@ -8,6 +8,7 @@ mod batches;
 mod breaker;
 mod broker_faults;
 mod cancellation;
+mod capacities;
 mod crash_suspects;
 mod failures;
 mod held;

@@ -67,6 +67,8 @@ pub(super) struct Gate {
     /// Whether the first ready run waits for this gate's permits.
     pub is_awaited: bool,
     concurrency: Option<usize>,
+    /// A further limit on concurrency, which may be 0.
+    pub capacity: Option<usize>,
     pub rate_limit: Option<RateLimit>,
     pub shared_rate: Option<SharedRate>,
     pub shared_concurrency: Option<SharedConcurrency>,
@@ -79,6 +81,7 @@ impl Gate {
             recent: RecentStarts::new(now),
             is_awaited: false,
             concurrency,
+            capacity: None,
             rate_limit: spacing.map(|spacing| RateLimit::new(spacing, now)),
             shared_rate: limits.rate.map(|rate| SharedRate::new(rate, now)),
             shared_concurrency: limits.concurrency.map(|max| SharedConcurrency::new(max, now)),
@@ -86,7 +89,12 @@ impl Gate {
     }
 
     pub fn has_limit(&self) -> bool {
-        self.concurrency.is_some() || self.rate_limit.is_some() || self.is_shared()
+        self.most().is_some() || self.rate_limit.is_some() || self.is_shared()
+    }
+
+    #[inline]
+    fn most(&self) -> Option<usize> {
+        self.concurrency.into_iter().chain(self.capacity).min()
     }
 
     pub fn is_shared(&self) -> bool {
@@ -95,7 +103,7 @@ impl Gate {
 
     #[inline]
     pub fn passage(&self, now: Instant) -> Passage {
-        if self.concurrency.is_some_and(|most| self.running >= most)
+        if self.most().is_some_and(|most| self.running >= most)
             || self.rate_limit.as_ref().is_some_and(|limit| !limit.allows(now))
         {
             return Passage::Closed;
@@ -119,7 +127,7 @@ impl Gate {
     /// How many more handlers its limits on concurrency allow now.
     pub fn free(&self) -> usize {
         let shared = self.shared_concurrency.as_ref().map(SharedConcurrency::allowed);
-        self.concurrency.into_iter().chain(shared).min().map_or(usize::MAX, |most| most.saturating_sub(self.running))
+        self.most().into_iter().chain(shared).min().map_or(usize::MAX, |most| most.saturating_sub(self.running))
     }
 
     /// How many runs of one message it would let start now. It is at least 1 while it is open.
@@ -133,8 +141,11 @@ impl Gate {
 
     /// How many messages its limits on concurrency could let start within `span`, with `per_run` in each run.
     pub fn worth_by_concurrency(&self, span: Duration, per_run: usize) -> usize {
+        if self.capacity == Some(0) {
+            return 0;
+        }
         let shared = self.shared_concurrency.as_ref().map(SharedConcurrency::ceiling);
-        let most = self.concurrency.into_iter().chain(shared).min();
+        let most = self.most().into_iter().chain(shared).min();
         most.map_or(usize::MAX, |most| most.max(1).saturating_mul(per_run).max(self.recent.expected_in(span)))
     }
 

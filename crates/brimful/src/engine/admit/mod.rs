@@ -5,6 +5,7 @@
 
 mod auto;
 mod breakers;
+mod capacities;
 mod gate;
 mod isolation;
 mod key_limits;
@@ -23,6 +24,7 @@ use tokio::time::Instant;
 use self::auto::AutoConcurrency;
 pub(super) use self::breakers::Permit;
 use self::breakers::{Breakers, Outage, Refusal};
+use self::capacities::Capacity;
 use self::gate::Gate;
 pub(super) use self::gate::Passage;
 use self::isolation::Isolation;
@@ -50,6 +52,8 @@ pub(super) struct Admission {
     queue: Gate,
     /// By route; `None` for a route without limits of its own.
     routes: Vec<Option<Gate>>,
+    /// Those that the queue's gate does not cover.
+    capacities: Vec<Capacity>,
     keys: KeyLimits,
     /// `None` if no limit is kept in the store.
     store: Option<StoreCalls>,
@@ -129,6 +133,7 @@ impl Admission {
             queue: Gate::new(None, policy.spacing, &policy.limits, now),
             routes: gates.map(|gate| gate.has_limit().then_some(gate)).collect(),
             keys: KeyLimits::new(policy, &names, source.scheduling && !acks_early, now),
+            capacities: Vec::new(),
             store: None,
             has_limits: false,
             isolation: Isolation::Off,
@@ -171,6 +176,9 @@ impl Admission {
 
     pub fn route_passage(&self, route: usize, now: Instant) -> Passage {
         let Some(gate) = &self.routes[route] else { return Passage::Open };
+        if self.is_at_capacity(route) {
+            return Passage::Closed;
+        }
         self.store.as_ref().map_or(gate.passage(now), |store| store.judge(gate.passage(now), now))
     }
 

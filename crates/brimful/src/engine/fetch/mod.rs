@@ -160,7 +160,7 @@ impl State {
             no_later_than(&mut self.check_leases_at, renew_at);
             let key = self.ordering_key(&routed).cloned();
             let entry = self.table.insert(routed, renew_at, lease_ends);
-            if !self.is_consuming() {
+            if !self.is_consuming() || self.admission.has_no_capacity() {
                 self.release(entry);
             } else if !self.policy.ordered {
                 self.enqueue(entry, now);

@@ -18,6 +18,7 @@ use super::state::{Action, State, no_later_than};
 use super::table::{EntryId, SlotId, Stage};
 use crate::handler::Answer;
 use crate::handler::context::Context;
+use crate::handler::failure::Next;
 use crate::incident::Consequence;
 
 /// A handler's answer for each message of its run, in order.
@@ -62,6 +63,10 @@ impl Slot {
     pub fn running(&self) -> Option<(usize, Instant, &Context)> {
         let Progress::RunningSince(start) = self.progress else { return None };
         Some((self.permit.route, start, &self.messages.first()?.1))
+    }
+
+    pub fn route(&self) -> usize {
+        self.permit.route
     }
 
     pub fn is_probe(&self) -> bool {
@@ -129,6 +134,10 @@ impl State {
         // It went back behind an earlier message of its key that failed.
         if index > 0 && self.table.is_at(entry, &Stage::Settling(Verdict::Release)) {
             return;
+        }
+        if answer.as_ref().is_err_and(|failure| failure.next() == Next::Release) && self.table.is_running_in(entry, id)
+        {
+            return self.release(entry);
         }
         let deferral = self.admission.observe(*permit, cx, &answer, now, &mut self.actions);
         let needs_verdict = self.table.is_running_in(entry, id);

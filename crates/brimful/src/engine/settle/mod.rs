@@ -54,7 +54,7 @@ impl State {
             _ if cx.attempt >= retry.attempts => None,
             Next::Never => None,
             Next::After(wait) => Some(wait),
-            Next::Backoff => Some(retry.delay(cx.attempt, self.jitter.f64())),
+            Next::Backoff | Next::Release => Some(retry.delay(cx.attempt, self.jitter.f64())),
         };
         if wait.is_none() && !self.source.has_dead_letter_queue {
             let after = retry.delay(u32::MAX, 0.0).max(SHORTEST_STRANDED_WAIT);
