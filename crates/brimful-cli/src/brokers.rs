@@ -13,6 +13,7 @@ use crate::error::UsageError;
 use crate::schedules::QueueSchedule;
 use crate::settings::{LimitSettings, Located, PushSettings, QueueSettings, Route, Settings};
 use crate::targets::{Guarantees, Targets, add_push_route};
+use crate::workers::{Workers, add_worker_routes};
 
 /// The brokers that a build can leave out: each one's cargo feature, its URL schemes, and whether this build has it.
 const OPTIONAL_BROKERS: [(&str, &[&str], bool); 3] = [
@@ -214,7 +215,7 @@ impl<'a> Brokers<'a> {
     }
 
     /// A checked consumer, not yet started, for each queue that has routes.
-    pub async fn consumers(&mut self) -> anyhow::Result<Vec<(String, Consumer)>> {
+    pub async fn consumers(&mut self, workers: &Workers) -> anyhow::Result<Vec<(String, Consumer)>> {
         let (targets, notifications) = (Targets::new(self.settings)?, self.notifications().await?);
         let mut consumers = Vec::new();
         for (name, settings) in self.settings.queues.iter().filter(|(_, queue)| !queue.routes.is_empty()) {
@@ -225,9 +226,11 @@ impl<'a> Brokers<'a> {
                 consumer = consumer.route_policy(message_type, route_policy(route));
                 consumer = match notifications.clone().filter(|_| route.pushes) {
                     Some(store) => add_push_route(consumer, message_type, store),
+                    None if route.goes_to_workers => consumer,
                     None => targets.add_route(consumer, name, message_type, route, guarantees),
                 };
             }
+            let consumer = add_worker_routes(consumer, &workers.pool(name), settings, &queue);
             consumer.check().with_context(|| self.settings.location(settings.line))?;
             consumers.push((name.clone(), consumer));
         }

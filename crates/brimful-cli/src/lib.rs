@@ -24,6 +24,7 @@ mod text;
 mod tokens;
 mod traces;
 mod views;
+mod workers;
 
 use std::io;
 use std::process::ExitCode;

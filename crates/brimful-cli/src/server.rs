@@ -17,7 +17,9 @@ use tokio_util::task::TaskTracker;
 use crate::creators::Creator;
 use crate::monitor::Monitor;
 use crate::schedules::QueueSchedule;
+use crate::settings::QueueSettings;
 use crate::tokens::Tokens;
+use crate::workers::Workers;
 
 pub struct Server {
     pub reloadable: RwLock<Reloadable>,
@@ -46,16 +48,19 @@ pub struct Reloadable {
     pub unstarted: IndexSet<String>,
     /// The queues that are paused in this process alone.
     pub paused: HashSet<String>,
+    pub workers: Workers,
 }
 
 impl Reloadable {
     /// Takes a subscription that was started paused, and lets it consume unless its queue is paused.
-    pub fn insert(&mut self, name: &str, subscription: Subscription) {
+    pub fn insert(&mut self, name: &str, subscription: Subscription, settings: &QueueSettings) {
+        let subscription = Arc::new(subscription);
+        self.workers.pool(name).attach(&subscription, settings);
         if !self.paused.contains(name) {
             subscription.resume();
         }
         self.unstarted.shift_remove(name);
-        self.subscriptions.insert(name.to_owned(), Arc::new(subscription));
+        self.subscriptions.insert(name.to_owned(), subscription);
     }
 
     /// Starts the schedules that are not running. They have been checked, so none should fail.
@@ -125,6 +130,10 @@ impl Server {
 
     pub fn creators(&self) -> Arc<IndexMap<String, Arc<Creator>>> {
         self.reloadable.read().creators.clone()
+    }
+
+    pub fn workers(&self) -> Workers {
+        self.reloadable.read().workers.clone()
     }
 
     /// Each queue's subscription, and then the push sender's, by name.

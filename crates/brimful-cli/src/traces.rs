@@ -11,6 +11,16 @@ pub const TRACE_HEADERS: [&str; 2] = ["traceparent", "tracestate"];
 /// How long the exit waits for the last spans to be exported.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// The trace headers for a handler. They come from the current span if traces are exported, and else from the message.
+pub fn trace_of_run(message: Option<&brimful::Context>) -> Vec<(String, String)> {
+    let span = tracing::Span::current();
+    if !span.is_disabled() {
+        return brimful::trace_headers(&span);
+    }
+    let carried = |name: &str| Some((name.to_owned(), message?.header(name)?.to_owned()));
+    TRACE_HEADERS.into_iter().filter_map(carried).collect()
+}
+
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -1,7 +1,7 @@
 //! Accepts connections, and bounds what each may cost.
 
 use std::convert::Infallible;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,12 +11,14 @@ use axum::http::header::CONNECTION;
 use axum::http::{HeaderValue, Request, Response, StatusCode};
 use axum::response::IntoResponse;
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -39,6 +41,23 @@ const MAX_HEAD_BYTES: usize = 640 * 1024;
 const MAX_HEADERS: usize = 100;
 /// The wait when there is no room for another connection. Trying again at once would spin.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
+
+type Stream = Pin<Box<TimeoutStream<TcpStream>>>;
+type ServeUpgraded = Box<dyn FnOnce(&mut Stream, CancellationToken) -> BoxFuture<'_, ()> + Send>;
+
+/// In the extensions of a 101 reply: what takes the connection over once that is sent. Its token tells it to close.
+#[derive(Clone, Default)]
+pub(super) struct Upgrade(Arc<Mutex<Option<ServeUpgraded>>>);
+
+impl Upgrade {
+    pub fn new(serve: impl FnOnce(&mut Stream, CancellationToken) -> BoxFuture<'_, ()> + Send + 'static) -> Self {
+        Self(Arc::new(Mutex::new(Some(Box::new(serve)))))
+    }
+
+    fn take(&self) -> Option<ServeUpgraded> {
+        self.0.lock().take()
+    }
+}
 
 /// Serves until `closing` is cancelled, and then returns once the requests under way are answered.
 ///
@@ -87,9 +106,11 @@ async fn serve_connection(stream: TcpStream, client: &Arc<Client>, router: Route
         .max_buf_size(MAX_HEAD_BYTES)
         .max_headers(MAX_HEADERS);
     let mut socket = Socket::new(&mut stream, client);
+    let upgrade = Upgrade::default();
     {
-        let caller = client.clone();
-        let service = service_fn(move |request| answer(request, router.clone(), caller.clone().begin_answer()));
+        let (caller, upgrade) = (client.clone(), upgrade.clone());
+        let service =
+            service_fn(move |request| answer(request, router.clone(), caller.clone().begin_answer(), upgrade.clone()));
         let mut connection = pin!(http.serve_connection(TokioIo::new(&mut socket), service));
         if closing.run_until_cancelled(&mut connection).await.is_none() {
             connection.as_mut().graceful_shutdown();
@@ -99,6 +120,10 @@ async fn serve_connection(stream: TcpStream, client: &Arc<Client>, router: Route
     client.forget_buffer();
     if let Some(status) = socket.refusal {
         let _ = stream.write_all(refusal_of_head(status).to_last_reply().as_bytes()).await;
+    } else if let Some(serve) = upgrade.take() {
+        // It is not idle, and so is not evicted.
+        let _answering = client.clone().begin_answer();
+        serve(&mut stream, closing.clone()).await;
     }
     let _ = stream.shutdown().await;
     closing.run_until_cancelled(timeout(LINGER, copy(&mut stream, &mut sink()))).await;
@@ -108,6 +133,7 @@ async fn answer(
     mut request: Request<Incoming>,
     router: Router,
     answering: Answering,
+    upgrade: Upgrade,
 ) -> Result<Response<impl HttpBody<Data = Bytes, Error = axum::Error>>, Infallible> {
     let (has_body, was_read) = (!request.body().is_end_stream(), WasRead::default());
     request.extensions_mut().insert(was_read.clone());
@@ -117,8 +143,10 @@ async fn answer(
     } else {
         TowerToHyperService::new(router).call(request).await?
     };
-    // If a request is answered before its body is read, the connection cannot be reused. This tells the client so.
-    if (has_body && !was_read.get()) || !answering.may_keep_alive() {
+    if let Some(asked) = response.extensions().get::<Upgrade>() {
+        *upgrade.0.lock() = asked.take();
+    } else if (has_body && !was_read.get()) || !answering.may_keep_alive() {
+        // If a request is answered before its body is read, the connection cannot be reused. This tells the client so.
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     // The closure only makes the body own `answering`.

@@ -26,14 +26,16 @@ pub(super) async fn render(State(server): State<Arc<Server>>) -> Response {
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
         for ((name, queue), stats) in queues.iter().zip(depths) {
-            report(queue, server.subscription(name).as_deref(), Depths::of(name, queue, stats));
+            let pool = server.workers().pool(name);
+            let workers = pool.has_routes().then(|| pool.workers().len() as f64);
+            report(queue, server.subscription(name).as_deref(), workers, Depths::of(name, queue, stats));
         }
     });
     let text = server.monitor.metrics.render() + &recorder.handle().render();
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
 }
 
-fn report(queue: &Queue, subscription: Option<&Subscription>, depths: Depths) {
+fn report(queue: &Queue, subscription: Option<&Subscription>, workers: Option<f64>, depths: Depths) {
     let set = |metric: &'static str, description: &'static str, more_labels: &[(&'static str, &str)], value| {
         let labels = [("queue", &*depths.name), ("group", &depths.group)].into_iter().chain(more_labels.to_vec());
         if let Some::<f64>(value) = value {
@@ -47,6 +49,7 @@ fn report(queue: &Queue, subscription: Option<&Subscription>, depths: Depths) {
     let is_up = depths.error.is_none();
     set("brimful_queue_up", "Whether the broker gave the queue's depths", &[], Some(is_up.into()));
     set("brimful_queue_paused", "Whether this consumer is paused", &[], subscription.map(|it| it.is_paused().into()));
+    set("brimful_queue_workers", "Workers that are connected to this server", &[], workers);
     for (state, count) in [("ready", ready), ("delayed", delayed), ("in_flight", in_flight), ("dead", dead)] {
         set("brimful_queue_messages", "Messages in the broker", &[("state", state)], number(count));
     }

@@ -21,6 +21,7 @@ mod scopes;
 mod socket;
 mod waiting;
 mod warnings;
+mod workers;
 
 use std::sync::Arc;
 
@@ -32,6 +33,7 @@ use axum::routing::get;
 pub use self::connections::serve;
 use self::openapi::Api;
 use self::problem::Problem;
+pub use self::problem::describe_json_error;
 use crate::server::Server;
 
 pub fn router(server: Arc<Server>) -> Router {
@@ -44,6 +46,7 @@ pub fn router(server: Arc<Server>) -> Router {
         schedules::routes,
         once::routes,
         push::routes,
+        workers::routes,
         health::routes,
     ];
     let api = parts.into_iter().fold(Api::default(), |api, add| add(api));

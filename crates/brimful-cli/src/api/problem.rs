@@ -29,7 +29,7 @@ pub(super) struct ProblemView<'a> {
 
 /// The text of an error about a request's JSON. serde quotes a string that is in the wrong place, and this leaves it
 /// out: it may be a secret, and clients log their errors.
-pub(super) fn describe_json_error(error: &impl ToString) -> String {
+pub fn describe_json_error(error: &impl ToString) -> String {
     let text = error.to_string();
     let without_string = text.split_once(": string \"").and_then(|(before, rest)| {
         let (_, expected) = rest.rsplit_once("\", expected ")?;

@@ -52,7 +52,7 @@ pub async fn run(settings: &Settings, json: bool) -> anyhow::Result<()> {
     let warnings = brokers.warnings().await?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let creators = brokers.creators().await?;
-    drop(brokers.consumers().await?);
+    drop(brokers.consumers(&Default::default()).await?);
     let mut checked = Vec::new();
     for (name, queue) in &settings.queues {
         let with_store = brokers.queue_with_store(name).await?;

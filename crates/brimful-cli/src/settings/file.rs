@@ -212,6 +212,9 @@ pub(super) struct Route {
     /// A program and its arguments.
     #[schemars(with = "Option<Vec<Word>>")]
     pub exec: Option<Vec<Text>>,
+    /// A connected worker handles it.
+    #[schemars(with = "Option<Flag>")]
+    pub worker: Option<Text>,
     /// The body is a push notification.
     #[schemars(with = "Option<Flag>")]
     pub push: Option<Text>,

@@ -28,9 +28,10 @@ const MAX_LABEL_BYTES: usize = 120;
 #[derive(Clone)]
 pub struct Route {
     pub line: u64,
-    /// `None` if it pushes, or only acknowledges.
+    /// `None` if it pushes, goes to workers, or only acknowledges.
     pub target: Option<Target>,
     pub pushes: bool,
+    pub goes_to_workers: bool,
     pub batch: Option<Batching>,
     /// This and `retry` replace the queue's.
     pub timeout: Option<Duration>,
@@ -77,10 +78,11 @@ impl Route {
         let ignores = values.optional("ignore", &file.ignore, value::boolean)? == Some(true);
         let target = Target::resolve(&file, context, &invalid)?;
         let pushes = values.optional("push", &file.push, value::boolean)? == Some(true);
-        if [file.http.is_some(), file.exec.is_some(), pushes, ignores].into_iter().filter(|is_set| *is_set).count() != 1
-        {
+        let goes_to_workers = values.optional("worker", &file.worker, value::boolean)? == Some(true);
+        let targets = [file.http.is_some(), file.exec.is_some(), goes_to_workers, pushes, ignores];
+        if targets.into_iter().filter(|is_set| *is_set).count() != 1 {
             return Err(invalid(
-                "needs exactly one of `http: URL`, `exec: [program]`, `push: true` and `ignore: true`",
+                "needs exactly one of `http: URL`, `exec: [program]`, `worker: true`, `push: true` and `ignore: true`",
             ));
         }
         if pushes && file.batch.is_some() {
@@ -97,6 +99,7 @@ impl Route {
             line: value::line_of(message_type),
             target,
             pushes,
+            goes_to_workers,
             batch: batch.transpose()?,
             timeout: values.optional("timeout", &file.timeout, value::positive_duration)?,
             retry: file.retry.map(|retry| resolve_retry(queue_retry.clone(), &retry, values)).transpose()?,

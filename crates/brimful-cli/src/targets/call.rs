@@ -6,7 +6,7 @@ use brimful::{Context, Failure};
 use bytes::Bytes;
 use hyper::header::HeaderValue;
 
-use crate::traces::TRACE_HEADERS;
+use crate::traces::trace_of_run;
 
 /// How much of a reply or of standard error a failure's reason keeps.
 pub(super) const EXCERPT_BYTES: usize = 1024;
@@ -93,14 +93,8 @@ impl Subject<'_> {
         matches!(self, Self::Message(_) | Self::Batch { size: 1, .. })
     }
 
-    /// The trace headers for the call. They come from the current span if traces are exported, and else from the message.
     pub fn trace(&self) -> Vec<(String, String)> {
-        let span = tracing::Span::current();
-        if !span.is_disabled() {
-            return brimful::trace_headers(&span);
-        }
-        let carried = |name: &str| Some((name.to_owned(), self.message()?.header(name)?.to_owned()));
-        TRACE_HEADERS.into_iter().filter_map(carried).collect()
+        trace_of_run(self.message())
     }
 
     /// Refuses a batch's reply that was cut off. A creator's result has a lower limit, which `once` checks.

@@ -102,7 +102,8 @@ impl Reloader {
             old.any(|old| old.is_same_group(new) && old.ordered != new.ordered)
         };
         let starting: HashSet<_> = changes.incoming().filter(|name| !must_wait(name)).cloned().collect();
-        let consumers = brokers.consumers().await?.into_iter().filter(|(name, _)| starting.contains(name));
+        let consumers =
+            brokers.consumers(&self.server.workers()).await?.into_iter().filter(|(name, _)| starting.contains(name));
         let subscriptions = start_paused(&settings, consumers, self.until_empty).await?;
 
         log_warnings(&settings, warnings);
@@ -186,10 +187,13 @@ impl Reloader {
         let mut state = self.server.reloadable.write();
         match new {
             Some(new) => {
-                state.insert(name, new);
+                state.insert(name, new, &self.settings.queues[name]);
                 log_consuming(&self.settings, name);
             }
-            None => drop(state.subscriptions.shift_remove(name)),
+            None => {
+                state.subscriptions.shift_remove(name);
+                state.workers.pool(name).detach();
+            }
         }
     }
 
@@ -205,13 +209,15 @@ impl Reloader {
         if unstarted.is_empty() {
             return Ok(());
         }
-        let consumers = Brokers::with_connections(&self.settings, self.connections.clone()).consumers().await?;
+        let consumers = Brokers::with_connections(&self.settings, self.connections.clone())
+            .consumers(&self.server.workers())
+            .await?;
         let mut outcome = Ok(());
         // Each starts by itself, so that one broker's trouble keeps no other queue waiting.
         for consumer in consumers.into_iter().filter(|(name, _)| unstarted.contains(name)) {
             match start_paused(&self.settings, [consumer], self.until_empty).await {
                 Ok(started) => started.into_iter().for_each(|(name, subscription)| {
-                    self.server.reloadable.write().insert(&name, subscription);
+                    self.server.reloadable.write().insert(&name, subscription, &self.settings.queues[&name]);
                     log_consuming(&self.settings, &name);
                 }),
                 Err(error) => outcome = Err(error),

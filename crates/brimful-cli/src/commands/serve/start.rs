@@ -18,6 +18,7 @@ use crate::server::{Push, Reloadable, Server};
 use crate::settings::Settings;
 use crate::signals::StopSignals;
 use crate::tokens::Tokens;
+use crate::workers::Workers;
 
 /// The default `receive.wait` with `--until-empty`. On SQS the exit has to wait for the last long poll to end.
 const UNTIL_EMPTY_RECEIVE_WAIT: Duration = Duration::from_secs(1);
@@ -38,7 +39,8 @@ pub(super) async fn start(
 ) -> anyhow::Result<Started> {
     let (monitor, creators) = (Monitor::install()?, brokers.creators().await?);
     let (queues, warnings) = (brokers.queues().await?, brokers.warnings().await?);
-    let (consumers, schedules) = (brokers.consumers().await?, brokers.schedules().await?);
+    let workers = Workers::default();
+    let (consumers, schedules) = (brokers.consumers(&workers).await?, brokers.schedules().await?);
     let listener = listen("listen", settings.listen)?;
     let probe_listener = settings.probe_listen.map(|address| listen("probe_listen", address)).transpose()?;
     let signals = StopSignals::listen()?;
@@ -72,8 +74,11 @@ pub(super) async fn start(
         info!("answering probes on http://{}", listener.local_addr()?);
     }
     info!("listening on http://{}", listener.local_addr()?);
-    let mut reloadable = Reloadable { queues: Arc::new(queues), creators: Arc::new(creators), ..Default::default() };
-    subscriptions.into_iter().for_each(|(name, subscription)| reloadable.insert(&name, subscription));
+    let mut reloadable =
+        Reloadable { queues: Arc::new(queues), creators: Arc::new(creators), workers, ..Default::default() };
+    subscriptions
+        .into_iter()
+        .for_each(|(name, subscription)| reloadable.insert(&name, subscription, &settings.queues[&name]));
     (reloadable.schedules, reloadable.tokens) = (Arc::new(schedules), Arc::new(Tokens::of(settings)));
     if !until_empty {
         reloadable.start_schedules();

@@ -1,0 +1,20 @@
+/** The part of the Standard Schema interface that is needed. Zod, Valibot and ArkType implement it. */
+export interface Schema<T> {
+    readonly "~standard": {
+        readonly validate: (value: unknown) => Validated<T> | Promise<Validated<T>>;
+    };
+}
+export type Validated<T> = {
+    readonly value: T;
+    readonly issues?: undefined;
+} | {
+    readonly issues: readonly Issue[];
+};
+interface Issue {
+    readonly message: string;
+    readonly path?: readonly (PropertyKey | {
+        readonly key: PropertyKey;
+    })[] | undefined;
+}
+export declare function describeIssue({ message, path }: Issue): string;
+export {};
