@@ -26,7 +26,7 @@ need pgbouncer pgbouncer "PgBouncer: install the package of that name"
 
 # The SQS emulator, the third-party clients that the tests use, and the Python linters.
 if ! cmp -s scripts/requirements.txt target/python/requirements.txt; then
-  need python3 python3-venv "Python 3.10 or later, with its venv module"
+  need python3 python3-venv "Python 3.11 or later, with its venv module"
   python3 -m venv --clear target/python
   target/python/bin/pip install --quiet --disable-pip-version-check --requirement scripts/requirements.txt
   cp scripts/requirements.txt target/python/

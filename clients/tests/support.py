@@ -185,7 +185,9 @@ class World:
         self.cleanups.append(process.end)
         return process
 
-    def serve(self, routes: Mapping[str, Any] | None = None, top: Mapping[str, Any] | None = None, **queue: Any) -> Server:
+    def serve(
+        self, routes: Mapping[str, Any] | None = None, top: Mapping[str, Any] | None = None, **queue: Any
+    ) -> Server:
         return self.serve_with(settings(routes, top, **queue))
 
     def serve_with(self, settings: Mapping[str, Any]) -> Server:

@@ -72,7 +72,9 @@ def test_a_publish_whose_reply_is_lost_is_sent_again_and_stored_once(world: Worl
 
     # With no retries there is no key, so only a server that was never reached is passed over.
     proxy.replies_to_drop = 1
-    lost = world.client(kind, refusing_url(world), proxy.url, server.url, retries=0).attempt("publish", "jobs", "Do", {})
+    lost = world.client(kind, refusing_url(world), proxy.url, server.url, retries=0).attempt(
+        "publish", "jobs", "Do", {}
+    )
     assert (lost["error"], lost["status"]) == ("Error", None) and "no answer" in lost["text"]
     assert server.get()["ready"] == 2
 

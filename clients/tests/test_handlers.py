@@ -63,7 +63,9 @@ def test_a_dead_letter_has_the_end_of_the_traceback_and_then_the_error(world: Wo
     world.worker(flavour, server.url)
 
     def reason(text: str, depth: int) -> str:
-        return str(server.finished(server.publish({"fail": "error", "text": text, "depth": depth}), "dead")["last_error"])
+        return str(
+            server.finished(server.publish({"fail": "error", "text": text, "depth": depth}), "dead")["last_error"]
+        )
 
     for depth in (0, 200):
         *above, last = reason("the card\nhas expired", depth).splitlines()
@@ -143,7 +145,9 @@ def test_a_run_that_times_out_keeps_its_key_until_the_handler_has_stopped(world:
     server.finished(behind)
 
 
-def test_a_handler_that_blocks_its_process_for_longer_than_a_heartbeat_keeps_its_message(world: World, language: str) -> None:
+def test_a_handler_that_blocks_its_process_for_longer_than_a_heartbeat_keeps_its_message(
+    world: World, language: str
+) -> None:
     server = world.serve()
     worker = world.worker(language, server.url)
     began = time.monotonic()

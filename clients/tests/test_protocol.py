@@ -15,7 +15,7 @@ from websockets.typing import Origin
 HELLO = {"hello": {"name": "raw", "routes": [{"name": "Do"}]}}
 
 
-def open_socket(server: Server, query: str = "queue=jobs&version=1", **options: Any) -> ClientConnection:
+def open_socket(server: Server, query: str = "queue=jobs&version=1", **options: Any) -> Any:
     url = f"ws{server.url.removeprefix('http')}/v1/workers?{query}"
     return connect(url, proxy=None, max_size=None, open_timeout=PATIENCE, close_timeout=0.1, **options)
 
@@ -49,7 +49,11 @@ def test_a_handshake_that_cannot_work_is_refused_with_its_remedy(world: World) -
             open_socket(server, query, **options)
         assert refusal.value.response.status_code == status and words.encode() in refusal.value.response.body
     assert "pass upgrades on" in server.http.get(f"{server.url}/v1/workers?queue=jobs&version=1").text
-    for first in [{"credit": 1}, {"hello": {"name": "raw", "routes": []}}, {"hello": {**HELLO["hello"], "name": "x" * 257}}]:
+    for first in [
+        {"credit": 1},
+        {"hello": {"name": "raw", "routes": []}},
+        {"hello": {**HELLO["hello"], "name": "x" * 257}},
+    ]:
         with open_socket(server) as socket:
             socket.send(json.dumps(first))
             assert "hello" in next_with(socket, "error")
@@ -113,5 +117,7 @@ def test_a_long_reason_keeps_its_end(world: World) -> None:
     id = server.publish({})
     with raw_worker(server, 1) as socket:
         failure = {"kind": "permanent", "reason": "é" * 100_000 + "\nError: the end"}
-        socket.send(json.dumps({"reports": [{"ref": next_with(socket, "runs")[0]["ref"], "failure": failure, "done": True}]}))
+        socket.send(
+            json.dumps({"reports": [{"ref": next_with(socket, "runs")[0]["ref"], "failure": failure, "done": True}]})
+        )
         assert server.finished(id, "dead")["last_error"].endswith("é\nError: the end")

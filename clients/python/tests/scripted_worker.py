@@ -14,9 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import pydantic
-
 import brimful
+import pydantic
 
 options = json.loads(sys.argv[1])
 app = brimful.Worker(options["queue"], concurrency=options["concurrency"], shutdown_timeout=options["shutdown_timeout"])

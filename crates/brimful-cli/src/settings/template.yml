@@ -34,6 +34,7 @@ queues:
       OrderPlaced: { exec: [sh, -c, "cat; echo"] } # prints the message; put your own program here
       # OrderCancelled: { http: "http://127.0.0.1:8080/cancel", timeout: 10s, concurrency: 4 }
       # PageViewed: { http: "http://127.0.0.1:8080/views", batch: { size: 500, wait: 200ms } }
+      # Export: { worker: true }
       # "*": { ignore: true }
 
 # Each tick is published once, however many servers run. `brimful check` shows the next ticks.

@@ -50,8 +50,11 @@ async fn each_scope_opens_its_own_routes_and_no_others() {
     assert_eq!(open_to("t-publish", "payroll").await, [""; 0]);
     let listings = ["get /", "get /dashboard/overview", "get /v1/queues", "get /v1/schedules"];
     assert_eq!(open_to("t-read", "payroll").await, listings);
-    let mut read =
-        [&listings[..], &["get ", "get /dead", "get /dead/causes", "get /messages", "get /messages/{id}"]].concat();
+    let mut read = [
+        &listings[..],
+        &["get ", "get /dead", "get /dead/causes", "get /messages", "get /messages/{id}", "get /workers"],
+    ]
+    .concat();
     read.sort_unstable();
     assert_eq!(open_to("t-read", "orders").await, read);
     let mut work = open_to("t-work", "orders").await;
