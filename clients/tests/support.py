@@ -125,7 +125,7 @@ class Server(Process):
         return message
 
     def result(self, id: str) -> Any:
-        return json.loads(self.finished(id)["result"])
+        return self.finished(id)["result"]
 
     def wait_for_credit(self, *credits: int) -> None:
         eventually(lambda: sorted(it["credit"] for it in self.get("/workers")["workers"]) == sorted(credits))

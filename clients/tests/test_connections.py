@@ -4,9 +4,10 @@ import signal
 
 import pytest
 from proxy import Proxy, refusing_url
-from support import World, eventually, settings
+from support import BROKER, World, eventually, settings
 
 WORKER = {"worker": True}
+SHARED_BROKER = "sqlite://shared.db" if BROKER == "memory://" else BROKER
 
 
 def test_with_no_worker_messages_wait_and_spend_no_attempts(world: World, language: str) -> None:
@@ -23,6 +24,18 @@ def test_with_no_worker_messages_wait_and_spend_no_attempts(world: World, langua
     worker = world.worker(language, server.url)
     worker.wait_for("end", times=200)
     assert {it["attempt"] for it in worker.events("start")} == {1} and server.get()["dead"] == 0
+
+
+def test_a_server_with_no_worker_for_a_route_leaves_it_to_one_that_has(world: World) -> None:
+    routes = {"Do": WORKER, "Ignored": {"ignore": True}}
+    # A receive that waited this out, and was not woken, would fail the test.
+    without, with_worker = (world.serve(routes, {"broker": SHARED_BROKER}, receive={"wait": "10m"}) for _ in range(2))
+    early = without.publish({})
+    eventually(lambda: without.message(early)["state"] == "held")
+    world.worker("node", with_worker.url)
+    without.finished(early)
+    for _ in range(10):
+        without.finished(without.publish({}))
 
 
 def test_the_slots_follow_the_workers_credit_unless_the_queue_sets_fewer(world: World, language: str) -> None:

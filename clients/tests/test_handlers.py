@@ -1,6 +1,7 @@
 """What a handler gets, and what follows from what it does."""
 
 import time
+from base64 import b64decode
 from datetime import datetime
 
 from support import World, eventually
@@ -112,7 +113,7 @@ def test_large_bodies_and_results_cross_in_several_frames(world: World, language
     assert [server.result(id) for id in large] == [0, 1, 2, 3]
     for text in ("🎉", "x"):
         cut = server.finished(server.publish({"repeat": [text, 3_000_000]}))
-        assert cut["result_cut"] and cut["result"].startswith('"' + text * 60_000)
+        assert cut["result_cut"] and b64decode(cut["result_base64"]).decode().startswith('"' + text * 60_000)
     assert "lost the connection" not in "".join(worker.log)
 
 

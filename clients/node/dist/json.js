@@ -6,7 +6,7 @@ export function decode(bytes) {
 }
 export function decodeOr(data) {
     try {
-        return typeof data === "string" ? JSON.parse(data) : decode(data);
+        return decode(data);
     }
     catch {
         return data;

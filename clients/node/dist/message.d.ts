@@ -1,4 +1,4 @@
-/** A message at one moment. `body` and `result` are decoded if they are JSON, and are otherwise text or bytes. */
+/** A message at one moment. `body` and `result` are decoded if they are JSON, and are otherwise bytes. */
 export interface Message {
     id: string;
     type: string | null;

@@ -1,9 +1,7 @@
-import { decodeOr } from "./json.js";
 export function readMessage(json) {
     const shown = json;
     const time = (text) => (text ? new Date(text) : null);
     const bytes = (text) => (typeof text === "string" ? Buffer.from(text, "base64") : null);
-    const result = shown.result ?? null;
     return {
         id: shown.id,
         type: shown.type ?? null,
@@ -18,7 +16,7 @@ export function readMessage(json) {
         progress: shown.progress ?? null,
         headers: shown.headers ?? {},
         body: bytes(shown.body_base64) ?? shown.body ?? null,
-        result: bytes(shown.result_base64) ?? (result === null || shown.result_cut ? result : decodeOr(result)),
+        result: bytes(shown.result_base64) ?? shown.result ?? null,
         resultCut: shown.result_cut ?? false,
     };
 }

@@ -7,9 +7,9 @@ export function decode(bytes: Uint8Array): unknown {
   return JSON.parse(utf8.decode(bytes));
 }
 
-export function decodeOr(data: Uint8Array | string): unknown {
+export function decodeOr(data: Uint8Array): unknown {
   try {
-    return typeof data === "string" ? JSON.parse(data) : decode(data);
+    return decode(data);
   } catch {
     return data;
   }

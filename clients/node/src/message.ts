@@ -1,6 +1,4 @@
-import { decodeOr } from "./json.js";
-
-/** A message at one moment. `body` and `result` are decoded if they are JSON, and are otherwise text or bytes. */
+/** A message at one moment. `body` and `result` are decoded if they are JSON, and are otherwise bytes. */
 export interface Message {
   id: string;
   type: string | null;
@@ -20,19 +18,21 @@ export interface Message {
   resultCut: boolean;
 }
 
-type Shown = Pick<
-  Message,
-  "id" | "type" | "key" | "priority" | "state" | "attempts" | "progress" | "headers" | "body"
-> & {
-  [name in "published_at" | "due_at" | "finished_at" | "last_error" | "body_base64" | "result" | "result_base64"]?:
-    string | null;
-} & { result_cut?: boolean };
+/** The API's JSON. */
+interface Shown extends Omit<Message, "publishedAt" | "dueAt" | "finishedAt" | "lastError" | "resultCut"> {
+  published_at?: string | null;
+  due_at?: string | null;
+  finished_at?: string | null;
+  last_error?: string | null;
+  body_base64?: string | null;
+  result_base64?: string | null;
+  result_cut?: boolean;
+}
 
 export function readMessage(json: unknown): Message {
   const shown = json as Shown;
   const time = (text: string | null | undefined) => (text ? new Date(text) : null);
   const bytes = (text: string | null | undefined) => (typeof text === "string" ? Buffer.from(text, "base64") : null);
-  const result = shown.result ?? null;
   return {
     id: shown.id,
     type: shown.type ?? null,
@@ -47,7 +47,7 @@ export function readMessage(json: unknown): Message {
     progress: shown.progress ?? null,
     headers: shown.headers ?? {},
     body: bytes(shown.body_base64) ?? shown.body ?? null,
-    result: bytes(shown.result_base64) ?? (result === null || shown.result_cut ? result : decodeOr(result)),
+    result: bytes(shown.result_base64) ?? shown.result ?? null,
     resultCut: shown.result_cut ?? false,
   };
 }

@@ -17,7 +17,7 @@ encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
 decode = msgspec.json.Decoder().decode
 
 
-def decode_or(data: bytes | str, otherwise: Any) -> Any:
+def decode_or(data: bytes, otherwise: Any) -> Any:
     try:
         return decode(data)
     except ValueError:

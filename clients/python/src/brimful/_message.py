@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from ._json import decode_or
-
 
 @dataclass(frozen=True, kw_only=True)
 class Message:
-    """A message at one moment. `body` and `result` are decoded if they are JSON, and are otherwise text or bytes."""
+    """A message at one moment. `body` and `result` are decoded if they are JSON, and are otherwise bytes."""
 
     id: str
     type: str | None
@@ -35,11 +33,10 @@ def read_message(shown: dict[str, Any]) -> Message:
     def time(name: str) -> datetime | None:
         return datetime.fromisoformat(shown[name]) if shown.get(name) else None
 
-    result, is_cut = shown.get("result"), bool(shown.get("result_cut"))
-    if shown.get("result_base64") is not None:
-        result = b64decode(shown["result_base64"])
-    elif result is not None and not is_cut:
-        result = decode_or(result, result)
+    def content(name: str) -> Any:
+        encoded = shown.get(f"{name}_base64")
+        return shown.get(name) if encoded is None else b64decode(encoded)
+
     return Message(
         id=shown["id"],
         type=shown.get("type"),
@@ -53,7 +50,7 @@ def read_message(shown: dict[str, Any]) -> Message:
         last_error=shown.get("last_error"),
         progress=shown.get("progress"),
         headers=shown.get("headers") or {},
-        body=shown.get("body") if shown.get("body_base64") is None else b64decode(shown["body_base64"]),
-        result=result,
-        result_cut=is_cut,
+        body=content("body"),
+        result=content("result"),
+        result_cut=bool(shown.get("result_cut")),
     )

@@ -63,9 +63,9 @@ async fn routes_share_a_capacity_and_the_others_carry_on() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_waits_when_its_capacity_ends_is_left_to_another_consumer() {
+async fn what_waits_when_its_capacity_ends_goes_back_to_the_broker() {
     for other_capacity in [0, 1] {
-        let (queue, log) = (memory().await, Log::new());
+        let queue = memory().await;
         send_typed(&queue, "a", 0..50).await;
         let consumer = queue.consumer().prefetch(20).on("a", hang).on("b", succeed);
         let first = start_with(consumer, &[(&["a"], 2), (&["b"], other_capacity)]).await;
@@ -73,8 +73,8 @@ async fn what_waits_when_its_capacity_ends_is_left_to_another_consumer() {
         assert!(first.counts().waiting > 0);
 
         set(&first, &[(&["a"], 0), (&["b"], other_capacity)]);
-        let _second = start(queue.consumer().on("a", log.handler())).await;
-        log.wait_for(48).await;
+        sleep(secs(1)).await;
+        assert_eq!(queue.stats().await.unwrap().ready, Some(48));
         assert_eq!((first.counts().waiting, first.counts().running), (0, 2));
     }
 }
