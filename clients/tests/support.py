@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -18,8 +19,11 @@ T = TypeVar("T")
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("BRIMFUL_BINARY", str(REPOSITORY / "target/debug/brimful"))
-# A relative path is in each test's own folder.
-BROKER = os.environ.get("BRIMFUL_TEST_BROKER", "sqlite://brimful.db")
+# SQLite's file is in each test's own folder. On Redis, the tests of one process take turns with a port.
+with socket.create_server(("127.0.0.1", 0)) as _free:
+    REDIS_PORT = _free.getsockname()[1]
+BROKERS = {"sqlite": "sqlite://brimful.db", "memory": "memory://", "redis": f"redis://127.0.0.1:{REDIS_PORT}"}
+BROKER = BROKERS[os.environ.get("BRIMFUL_TEST_BROKER", "sqlite")]
 # Only a failing test waits this long.
 PATIENCE = 60
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("BRIMFUL_", "OTEL_"))} | {
@@ -179,6 +183,10 @@ class World:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.cleanups: list[Callable[[], None]] = []
+        if BROKER == BROKERS["redis"]:
+            program = os.environ.get("BRIMFUL_REDIS_SERVER", "redis-server")
+            redis = self.own(Process([program, "--bind", "127.0.0.1", "--port", str(REDIS_PORT)], folder, {}))
+            redis.until(lambda: any("Ready to accept" in line for line in redis.output))
 
     def own(self, process: T) -> T:
         assert isinstance(process, Process)

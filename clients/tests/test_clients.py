@@ -1,6 +1,9 @@
 """Publishing, lookup, results and `once`."""
 
+import json
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from proxy import Proxy, refusing_url
@@ -48,7 +51,8 @@ def test_a_result_is_awaited(world: World, kind: str) -> None:
 
     id = publish({"gate": "gate", "progress": [{"rows": 1}], "result": {"url": "é"}})
     eventually(lambda: client("info", "jobs", id)["progress"] == {"rows": 1})
-    assert client.attempt("result", "jobs", id, timeout=0.1)["error"] == "TimeoutError"
+    for timeout in (0, 0.1):
+        assert client.attempt("result", "jobs", id, timeout=timeout)["error"] == "TimeoutError"
     world.open_gate()
     assert client("result", "jobs", id, timeout=PATIENCE) == {"url": "é"}
     assert client.attempt("cancel", "jobs", id)["status"] == 409
@@ -77,6 +81,29 @@ def test_a_publish_whose_reply_is_lost_is_sent_again_and_stored_once(world: Worl
     )
     assert (lost["error"], lost["status"]) == ("Error", None) and "no answer" in lost["text"]
     assert server.get()["ready"] == 2
+
+
+def test_on_a_queue_with_no_store_a_publish_has_no_key_and_is_not_repeated(world: World, kind: str) -> None:
+    had_key: list[bool] = []
+
+    class WithoutStore(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            wanted = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["status"]
+            had_key.append("Idempotency-Key" in self.headers)
+            status = 422 if had_key[-1] else wanted
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json" if status == 202 else "application/problem+json")
+            self.end_headers()
+            self.wfile.write(b'{"id": "1", "detail": "no"}')
+
+    server = HTTPServer(("127.0.0.1", 0), WithoutStore)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    world.cleanups += [server.server_close, server.shutdown]
+    client = world.client(kind, f"http://127.0.0.1:{server.server_port}")
+    assert client("publish", "jobs", "Do", {"status": 202})["id"] == "1"
+    assert client.attempt("publish", "jobs", "Do", {"status": 503})["status"] == 503
+    assert client.attempt("publish", "jobs", "Do", {"status": 202}, idempotency_key="mine")["status"] == 422
+    assert had_key == [True, False, False, True]
 
 
 def test_once_gives_every_caller_the_first_result(world: World, kind: str) -> None:

@@ -1,5 +1,6 @@
 """Workers and servers that come and go."""
 
+import os
 import signal
 
 import pytest
@@ -82,18 +83,24 @@ def test_a_message_that_keeps_killing_workers_becomes_a_dead_letter(world: World
     assert "crashes them" in server.finished(id, "dead")["last_error"]
 
 
+@pytest.mark.parametrize("language", ["python-thread", "node"])
 def test_a_suspended_worker_is_found_by_its_silence_and_comes_back(world: World, language: str) -> None:
     server = world.serve()
     first = world.worker(language, server.url)
     id = server.publish({"gate": "gate"})
     first.wait_for("start")
-    second = world.worker(language, server.url)
     first.signal(signal.SIGSTOP)
+    os.waitpid(first.popen.pid, os.WUNTRACED)
+    sent_meanwhile = server.publish({})
+    eventually(lambda: server.get("/workers")["workers"][0]["running"] == 2)
+    second = world.worker(language, server.url)
     second.wait_for("start", id)
     server.logged("lost a worker: it was silent")
+    server.finished(sent_meanwhile)
     first.signal(signal.SIGCONT)
     first.wait_for("cancelled", id)
     server.wait_for_credit(4, 4)
+    assert first.events("start", sent_meanwhile) == []
 
 
 def test_a_worker_that_is_cut_off_cancels_its_handlers_and_reconnects(world: World, language: str) -> None:

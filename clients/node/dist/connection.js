@@ -31,12 +31,18 @@ async function connect(url) {
         ending ??= why;
         socket.terminate();
     };
-    const silence = setTimeout(end, SILENCE_TIMEOUT_MS, { cause: `it was silent for ${SILENCE_TIMEOUT_MS / 1000}s` });
+    const silent = { cause: `it was silent for ${SILENCE_TIMEOUT_MS / 1000}s` };
+    const silence = setTimeout(end, SILENCE_TIMEOUT_MS, silent);
+    let heardAt = performance.now();
     const heartbeats = setInterval(() => socket === current && socket.send("{}"), HEARTBEAT_INTERVAL_MS);
     socket.on("error", (error) => end({ cause: error.message || String(error.code) }));
     socket.on("unexpected-response", (_, response) => void refusalOf(response).then(end));
     socket.on("open", () => socket.send(JSON.stringify({ hello: settings.hello })));
     socket.on("message", (frame) => {
+        // If the process was suspended, the frame's messages may have gone elsewhere meanwhile.
+        if (performance.now() - heardAt > SILENCE_TIMEOUT_MS)
+            return end(silent);
+        heardAt = performance.now();
         silence.refresh();
         if (socket === current) {
             // This never waits for the main thread. The worker's credit bounds what can pile up.
@@ -49,7 +55,8 @@ async function connect(url) {
             if (!welcome)
                 return end({ cause: String(error), isRefusal: true });
             current = socket;
-            tell({ kind: "connected", connection: ++connections, url, warnings: welcome.warnings });
+            Atomics.store(settings.live, 0, ++connections);
+            tell({ kind: "connected", connection: connections, url, warnings: welcome.warnings });
         }
         catch {
             end({ cause: "what answered is not Brimful" });
@@ -60,6 +67,7 @@ async function connect(url) {
     clearInterval(heartbeats);
     const wasWelcomed = socket === current;
     current = undefined;
+    Atomics.store(settings.live, 0, 0);
     return { wasWelcomed, cause: "the server closed it", ...ending };
 }
 async function refusalOf(response) {

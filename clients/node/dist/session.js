@@ -14,6 +14,7 @@ export class Session {
     #handlers;
     #options;
     #thread;
+    #live = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
     /** 0 while there is none. */
     #connection = 0;
     #runs = new Map();
@@ -32,8 +33,9 @@ export class Session {
     constructor(handlers, settings, options) {
         this.#handlers = handlers;
         this.#options = options;
+        const workerData = { ...settings, live: this.#live };
         // The program's own flags, such as `--input-type`, may not suit the thread.
-        this.#thread = new Thread(new URL("./connection.js", import.meta.url), { workerData: settings, execArgv: [] });
+        this.#thread = new Thread(new URL("./connection.js", import.meta.url), { workerData, execArgv: [] });
         this.#thread.on("message", (message) => this.#onMessage(message));
         this.#thread.on("error", (error) => (this.#error ??= error));
         this.#thread.on("exit", () => {
@@ -125,7 +127,8 @@ export class Session {
             return;
         const [{ runs = [], cancel = [], credit, error }, start] = readFrame(frame);
         let at = start;
-        for (const head of runs) {
+        // If the event loop was blocked, the connection may have ended, and these messages have then gone elsewhere.
+        for (const head of Atomics.load(this.#live, 0) === this.#connection ? runs : []) {
             this.#start(head, head.messages.map(({ size }) => frame.subarray(at, (at += size))));
         }
         for (const ref of cancel) {

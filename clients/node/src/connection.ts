@@ -19,6 +19,9 @@ export interface ConnectionSettings {
   hello: unknown;
 }
 
+/** `live` holds the number of the open connection, or 0. The main thread can read it ahead of the messages in its queue. */
+export type ConnectionData = ConnectionSettings & { live: Int32Array };
+
 /** A frame names the connection that it is for, since that may have ended meanwhile. */
 export type ToConnection = { kind: "frame"; connection: number; frame: string } | { kind: "close" };
 
@@ -45,7 +48,7 @@ interface Ending {
 }
 
 const port = parentPort as MessagePort;
-const settings = workerData as ConnectionSettings;
+const settings = workerData as ConnectionData;
 let current: WebSocket | undefined;
 let connections = 0;
 let isClosing = false;
@@ -63,12 +66,17 @@ async function connect(url: string): Promise<Ending> {
     ending ??= why;
     socket.terminate();
   };
-  const silence = setTimeout(end, SILENCE_TIMEOUT_MS, { cause: `it was silent for ${SILENCE_TIMEOUT_MS / 1000}s` });
+  const silent = { cause: `it was silent for ${SILENCE_TIMEOUT_MS / 1000}s` };
+  const silence = setTimeout(end, SILENCE_TIMEOUT_MS, silent);
+  let heardAt = performance.now();
   const heartbeats = setInterval(() => socket === current && socket.send("{}"), HEARTBEAT_INTERVAL_MS);
   socket.on("error", (error: NodeJS.ErrnoException) => end({ cause: error.message || String(error.code) }));
   socket.on("unexpected-response", (_, response) => void refusalOf(response).then(end));
   socket.on("open", () => socket.send(JSON.stringify({ hello: settings.hello })));
   socket.on("message", (frame: Buffer) => {
+    // If the process was suspended, the frame's messages may have gone elsewhere meanwhile.
+    if (performance.now() - heardAt > SILENCE_TIMEOUT_MS) return end(silent);
+    heardAt = performance.now();
     silence.refresh();
     if (socket === current) {
       // This never waits for the main thread. The worker's credit bounds what can pile up.
@@ -79,7 +87,8 @@ async function connect(url: string): Promise<Ending> {
       const [{ welcome, error }] = readFrame(frame);
       if (!welcome) return end({ cause: String(error), isRefusal: true });
       current = socket;
-      tell({ kind: "connected", connection: ++connections, url, warnings: welcome.warnings });
+      Atomics.store(settings.live, 0, ++connections);
+      tell({ kind: "connected", connection: connections, url, warnings: welcome.warnings });
     } catch {
       end({ cause: "what answered is not Brimful" });
     }
@@ -89,6 +98,7 @@ async function connect(url: string): Promise<Ending> {
   clearInterval(heartbeats);
   const wasWelcomed = socket === current;
   current = undefined;
+  Atomics.store(settings.live, 0, 0);
   return { wasWelcomed, cause: "the server closed it", ...ending };
 }
 

@@ -2,7 +2,7 @@
 
 import { Worker as Thread } from "node:worker_threads";
 
-import type { ConnectionSettings, FromConnection, ToConnection } from "./connection.js";
+import type { ConnectionData, ConnectionSettings, FromConnection, ToConnection } from "./connection.js";
 import { BrimfulError } from "./errors.js";
 import { type Handler, runBatch, runSingle } from "./handler.js";
 import { readFrame, type Report, reportFrames, type RunHead } from "./protocol.js";
@@ -25,6 +25,7 @@ export class Session {
   readonly #handlers: ReadonlyMap<string, Handler>;
   readonly #options: SessionOptions;
   readonly #thread: Thread;
+  readonly #live = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
   /** 0 while there is none. */
   #connection = 0;
   readonly #runs = new Map<number, Run>();
@@ -44,8 +45,9 @@ export class Session {
   constructor(handlers: ReadonlyMap<string, Handler>, settings: ConnectionSettings, options: SessionOptions) {
     this.#handlers = handlers;
     this.#options = options;
+    const workerData: ConnectionData = { ...settings, live: this.#live };
     // The program's own flags, such as `--input-type`, may not suit the thread.
-    this.#thread = new Thread(new URL("./connection.js", import.meta.url), { workerData: settings, execArgv: [] });
+    this.#thread = new Thread(new URL("./connection.js", import.meta.url), { workerData, execArgv: [] });
     this.#thread.on("message", (message: FromConnection) => this.#onMessage(message));
     this.#thread.on("error", (error) => (this.#error ??= error));
     this.#thread.on("exit", () => {
@@ -140,7 +142,8 @@ export class Session {
     if (this.#connection === 0) return;
     const [{ runs = [], cancel = [], credit, error }, start] = readFrame(frame);
     let at = start;
-    for (const head of runs) {
+    // If the event loop was blocked, the connection may have ended, and these messages have then gone elsewhere.
+    for (const head of Atomics.load(this.#live, 0) === this.#connection ? runs : []) {
       this.#start(
         head,
         head.messages.map(({ size }) => frame.subarray(at, (at += size))),

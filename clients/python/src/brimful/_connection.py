@@ -21,6 +21,7 @@ from ._settings import backoff
 HEARTBEAT_INTERVAL = 1.0
 # Less than the server's 8 seconds, so that handlers are told to stop before their messages go to another worker.
 SILENCE_TIMEOUT = 6.0
+SILENT = f"it was silent for {SILENCE_TIMEOUT:g}s"
 CONNECT_TIMEOUT = 5.0
 CLOSE_TIMEOUT = 1.0
 # A connection that lasted this long starts the backoff anew.
@@ -113,12 +114,15 @@ class _Relay:
         try:
             while True:
                 frame = await websocket.recv(decode=False)
+                # If this process was frozen, the frame's messages may have gone elsewhere meanwhile.
+                if time.monotonic() - self._heard_at > SILENCE_TIMEOUT:
+                    raise TimeoutError(SILENT)
                 self._heard_at = time.monotonic()
                 if frame != SERVER_HEARTBEAT:
                     # This never waits for the worker. Its credit bounds what can pile up.
                     self._worker.write(record(Kind.FRAME, self._number, frame))
         except NETWORK_ERRORS as error:
-            cause = f"it was silent for {SILENCE_TIMEOUT:g}s" if tasks[1].done() else str(error)
+            cause = SILENT if tasks[1].done() else str(error)
             self._tell(Kind.DISCONNECTED, f"lost the connection to {url}: {cause}")
         finally:
             self._socket = None

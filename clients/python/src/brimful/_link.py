@@ -75,8 +75,11 @@ class Link(asyncio.Protocol):
             records.append((kind, connection, bytes(buffer[start + HEADER.size : end])))
             start = end
         del buffer[:start]
+        # A worker that was held up must not start runs whose messages have gone elsewhere meanwhile.
+        ended = {connection for kind, connection, _ in records if kind == Kind.DISCONNECTED}
         for kind, connection, payload in records:
-            self._on_record(kind, connection, payload)
+            if kind != Kind.FRAME or connection not in ended:
+                self._on_record(kind, connection, payload)
 
 
 def _spawn(command: list[str], descriptor: int) -> subprocess.Popen[bytes]:
