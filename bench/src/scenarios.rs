@@ -3,7 +3,7 @@
 use brimful_bench_common::measure::Sample;
 use clap::builder::PossibleValuesParser;
 
-use crate::contenders::{Backlog, Contender, Crowd, Feature, OnPostgres, OnPush, OnRedis, OnSqs, Scheduling};
+use crate::contenders::{Backlog, Contender, Crowd, Feature, OnPostgres, OnPush, OnRedis, OnSqs, Scheduling, Worker};
 
 /// FCM's default quota, in pushes a second.
 const FCM_QUOTA: f64 = 10_000.0;
@@ -55,11 +55,12 @@ impl Scenario {
         (!self.ratios.is_empty()).then_some(self)
     }
 
-    /// A scenario that is bound by waits, and not by the processor, is long and varies little. It gets fewer rounds.
+    /// A scenario that is bound by waits, and not by the processor, is long and varies little, and one with a slow load
+    /// is long too. Each gets fewer rounds.
     pub fn rounds(&self, asked: usize) -> usize {
         match self.name {
             "push-latency" => 1,
-            "auto" | "lookup-backlog" | "skew" | "sqs-skew" | "sqs-calls" => asked.min(3),
+            "auto" | "lookup-backlog" | "python-worker" | "skew" | "sqs-skew" | "sqs-calls" => asked.min(3),
             _ => asked,
         }
     }
@@ -83,8 +84,9 @@ fn latency_ratio(ours: Sample, theirs: Sample) -> f64 {
 
 /// `messages` is the standard load. A slow contender gets a fraction of it, so that its trial stays short.
 pub fn all(messages: usize) -> Vec<Scenario> {
-    let parts =
-        [embedded, redis, sqs, postgres, scheduling, tracking, push].into_iter().flat_map(|part| part(messages));
+    let parts = [embedded, redis, sqs, postgres, scheduling, tracking, workers, push]
+        .into_iter()
+        .flat_map(|part| part(messages));
     parts.chain([http_route(messages), once_crowd()]).collect()
 }
 
@@ -154,6 +156,38 @@ fn on_each_broker(name: &'static str, without: &str, feature: Feature, at_least:
     }
     ratios.insert(0, lowest("", contenders.iter().map(|(name, _)| *name).collect()));
     Scenario { name, contenders, ratios }
+}
+
+fn workers(messages: usize) -> Vec<Scenario> {
+    let worker = |who, messages| Contender::Redis { who: OnRedis::Worker(who), messages };
+    let others =
+        [("dramatiq", Worker::Dramatiq), ("taskiq", Worker::Taskiq), ("arq", Worker::Arq), ("saq", Worker::Saq)];
+    let mut in_python = vec![
+        ("brimful", worker(Worker::PythonDef, messages)),
+        ("brimful, async", worker(Worker::PythonAsync, messages)),
+        ("celery", worker(Worker::Celery, messages / 20)),
+    ];
+    in_python.extend(others.map(|(name, who)| (name, worker(who, messages / 10))));
+    let against_the_best = Ratio {
+        between: ["brimful, async"].into_iter().chain(others.map(|(name, _)| name)).collect(),
+        of: |all| all[1..].iter().map(|peer| speed_ratio(all[0], *peer)).fold(f64::NAN, f64::min),
+        ..Ratio::against("", "python-worker/best", 4.0)
+    };
+    vec![
+        Scenario {
+            name: "node-worker",
+            contenders: vec![
+                ("brimful", worker(Worker::Node, messages)),
+                ("bullmq", worker(Worker::Bullmq, messages / 2)),
+            ],
+            ratios: vec![Ratio::against("bullmq", "node-worker/bullmq", 5.0)],
+        },
+        Scenario {
+            name: "python-worker",
+            contenders: in_python,
+            ratios: vec![Ratio::against("celery", "python-worker/celery", 15.0), against_the_best],
+        },
+    ]
 }
 
 fn push(messages: usize) -> Vec<Scenario> {

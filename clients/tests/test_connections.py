@@ -2,6 +2,7 @@
 
 import os
 import signal
+from typing import Any
 
 import pytest
 from proxy import Proxy, refusing_url
@@ -235,3 +236,19 @@ def test_a_worker_that_is_refused_at_the_start_exits_and_says_why(world: World, 
         assert words in "".join(worker.log) and "-secret" not in "".join(worker.log)
     world.worker(language, server.url, "right-secret")
     server.finished(server.publish({}))
+
+
+def test_a_reload_that_takes_a_token_s_scope_away_disconnects_its_worker(world: World, language: str) -> None:
+    def with_tokens(*workers: str) -> Any:
+        tokens = [{"token": token, "can": ["work"], "queues": ["jobs"]} for token in workers]
+        return settings(top={"server": {"listen": "127.0.0.1:0", "token": "admin", "tokens": tokens}})
+
+    server = world.serve_with(with_tokens("old", "new"))
+    old = world.worker(language, server.url, "old")
+    id = server.publish({"gate": "gate"})
+    old.wait_for("start", id)
+    new = world.worker(language, server.url, "new")
+    server.wait_for_credit(4, 4)
+    server.reload(with_tokens("new"))
+    old.logged("lacks the scope `work`")
+    assert new.wait_for("start", id)["attempt"] == 1

@@ -23,7 +23,7 @@ use tokio::runtime::Runtime;
 pub use self::once_crowd::Crowd;
 pub use self::postgres::OnPostgres;
 pub use self::push::OnPush;
-pub use self::redis::OnRedis;
+pub use self::redis::{OnRedis, Worker};
 pub use self::scheduling::{Feature, Scheduling};
 pub use self::sqs::{Emulator, OnSqs};
 

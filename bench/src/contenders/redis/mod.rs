@@ -4,6 +4,7 @@ mod bare;
 mod latency;
 mod ours;
 mod peers;
+mod workers;
 
 use anyhow::Result;
 use brimful_bench_common::measure::Sample;
@@ -11,6 +12,7 @@ use brimful_bench_common::server;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
+pub use self::workers::Worker;
 use super::{Scheduling, bullmq};
 use crate::child;
 
@@ -26,6 +28,7 @@ pub enum OnRedis {
     BestRustStream,
     Apalis,
     BullMq,
+    Worker(Worker),
     List,
     BareList,
     Publishers,
@@ -39,6 +42,10 @@ impl OnRedis {
     pub fn needs(self) -> &'static [&'static str] {
         match self {
             Self::BullMq => &["redis", "bullmq"],
+            Self::Worker(Worker::Node) => &["redis", "python", "node"],
+            Self::Worker(Worker::Bullmq) => &["redis", "python", "bullmq"],
+            Self::Worker(Worker::Arq) => &["redis", "python", "python-arq"],
+            Self::Worker(_) => &["redis", "python"],
             _ => &["redis"],
         }
     }
@@ -53,6 +60,8 @@ impl OnRedis {
                 child::run(&mut peers::rust("ruststream", "load", port, messages)?, &[]).map(drop)
             }
             Self::Apalis => child::run(&mut peers::rust("apalis", "load", port, messages)?, &[]).map(drop),
+            Self::Worker(Worker::Node | Worker::PythonDef | Worker::PythonAsync) => fill_stream(messages),
+            Self::Worker(peer) => workers::load(peer, port, messages),
             Self::BullMq => bullmq::load(&server::url(port), messages),
             Self::List | Self::BareList => Runtime::new()?.block_on(server::fill_list(port, messages)),
             Self::Publishers | Self::BarePublishers | Self::Latency | Self::BareLatency => fill_stream(0),
@@ -68,6 +77,7 @@ impl OnRedis {
             Self::BestRustStream => child::sample(&mut peers::rust("best-ruststream", "run", port, messages)?),
             Self::MeteredStream => Runtime::new()?.block_on(ours::metered_stream(port, messages)),
             Self::Apalis => child::sample(&mut peers::rust("apalis", "run", port, messages)?),
+            Self::Worker(who) => workers::run(who, port, messages),
             Self::BullMq => bullmq::run(&server::url(port), messages),
             Self::List => Runtime::new()?.block_on(ours::list(port, messages)),
             Self::BareList => Runtime::new()?.block_on(bare::list(port, messages)),

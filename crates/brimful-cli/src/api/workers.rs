@@ -16,7 +16,10 @@ use super::connections::Upgrade;
 use super::openapi::{Api, Operation};
 use super::problem::Problem;
 use super::request::NamedQueue;
+use super::scopes::Caller;
 use crate::server::Server;
+use crate::settings::Scope;
+use crate::tokens::Reach;
 use crate::workers::{MAX_WORKERS, PROTOCOL_VERSION, WorkerView, serve_worker};
 
 #[derive(Serialize, JsonSchema)]
@@ -54,6 +57,8 @@ impl FromRequestParts<Arc<Server>> for WorkerQueue {
         let Query(Parameters { queue, version }) =
             Query::try_from_uri(&parts.uri).map_err(|rejection| Problem::malformed(rejection.body_text()))?;
         let name = queue.ok_or_else(|| Problem::unprocessable("name the queue, as in `?queue=jobs&version=1`"))?;
+        let allowed = Caller::of(&parts.headers, server).check(Scope::Work, Reach::Queue(&name));
+        allowed.map_err(|lack| Problem::new(StatusCode::FORBIDDEN, lack))?;
         if !server.queues().contains_key(&name) {
             let detail = format!("the settings have no queue {name:?}; add it under `queues`");
             return Err(Problem::new(StatusCode::NOT_FOUND, detail));
@@ -70,6 +75,7 @@ impl FromRequestParts<Arc<Server>> for WorkerQueue {
 async fn connect(
     State(server): State<Arc<Server>>,
     WorkerQueue(name): WorkerQueue,
+    caller: Caller,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
     let accept = accept_key(&headers).ok_or_else(|| {
@@ -98,7 +104,8 @@ async fn connect(
     let draining = server.stopping.clone();
     let upgrade = Upgrade::new(move |stream, closing| {
         Box::pin(async move {
-            serve_worker(stream, &pool, &draining, &closing).await;
+            let check_access = move || caller.check(Scope::Work, Reach::Queue(&name));
+            serve_worker(stream, &pool, &check_access, &draining, &closing).await;
             drop(place);
         })
     });

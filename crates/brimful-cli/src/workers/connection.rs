@@ -28,6 +28,8 @@ const READ_BUFFER_BYTES: usize = 16 * 1024;
 
 /// Why a connection ended other than in good order.
 type Problem = String;
+/// Fails once the worker's token may no longer work on its queue, as after a reload.
+type CheckAccess<'a> = &'a (dyn Fn() -> Result<(), Problem> + Sync);
 
 /// Gives the worker's messages back however its connection ends, even if the task is dropped.
 struct Connected<'a> {
@@ -47,6 +49,7 @@ impl Drop for Connected<'_> {
 pub async fn serve_worker(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     pool: &Pool,
+    check_access: CheckAccess<'_>,
     draining: &CancellationToken,
     closing: &CancellationToken,
 ) {
@@ -54,7 +57,7 @@ pub async fn serve_worker(
     let config =
         WebSocketConfig::default().read_buffer_size(READ_BUFFER_BYTES).max_frame_size(limit).max_message_size(limit);
     let (mut sink, mut frames) = WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await.split();
-    let ended = closing.run_until_cancelled(converse(&mut sink, &mut frames, pool, draining)).await;
+    let ended = closing.run_until_cancelled(converse(&mut sink, &mut frames, pool, check_access, draining)).await;
     let close = async {
         if let Some(Err(problem)) = ended {
             sink.feed(Message::binary(frame_of(&json!({ "error": problem })))).await?;
@@ -68,6 +71,7 @@ async fn converse(
     sink: &mut (impl Sink<Message, Error = Error> + Unpin),
     frames: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
     pool: &Pool,
+    check_access: CheckAccess<'_>,
     draining: &CancellationToken,
 ) -> Result<(), Problem> {
     let Ok(first) = timeout(SILENCE_TIMEOUT, next_frame(frames)).await else {
@@ -84,9 +88,19 @@ async fn converse(
     let ended = tokio::select! {
         ended = read(frames, pool, id) => ended,
         ended = write(sink, welcome, pool, id, &has_output, draining) => ended.map_err(broken),
+        problem = loss_of_access(check_access) => Err(problem),
     };
     connected.problem = ended.clone().err();
     ended
+}
+
+async fn loss_of_access(check_access: CheckAccess<'_>) -> Problem {
+    loop {
+        if let Err(problem) = check_access() {
+            return problem;
+        }
+        sleep(HEARTBEAT_INTERVAL).await;
+    }
 }
 
 async fn read(

@@ -86,7 +86,7 @@ async fn two_groups_on_a_broker_that_has_none_get_a_warning_and_no_error_advises
 #[tokio::test]
 async fn only_a_near_miss_gets_a_suggestion() {
     for (project, key) in [
-        (Project::with("schedules: {}"), "schedules"),
+        (Project::with("workflows: {}"), "workflows"),
         (Project::with_queue("priority: high"), "priority"),
         (Project::with_queue("routes: { T: { lease: 1s } }"), "lease"),
     ] {

@@ -34,7 +34,8 @@ async fn each_scope_opens_its_own_routes_and_no_others() {
     let open_to = async |token: &str, queue: &str| {
         let mut open = Vec::new();
         for (method, route) in &routes {
-            let path = route.replace("{queue}", queue).replace("{name}", queue).replace(['{', '}'], "");
+            let path =
+                route.replace("{queue}", queue).replace("{name}", queue).replace(['{', '}'], "") + "?queue=" + queue;
             let reply = Reply::to(request(&server, method, &path).bearer_auth(token)).await;
             match reply.status {
                 403 => reply.is_problem(403, "the token lacks the scope"),
@@ -57,9 +58,8 @@ async fn each_scope_opens_its_own_routes_and_no_others() {
     .concat();
     read.sort_unstable();
     assert_eq!(open_to("t-read", "orders").await, read);
-    let mut work = open_to("t-work", "orders").await;
-    work.retain(|route| route != "get /v1/workers");
-    assert_eq!(work, ["post /messages/{id}/progress"]);
+    assert_eq!(open_to("t-work", "orders").await, ["get /v1/workers", "post /messages/{id}/progress"]);
+    assert_eq!(open_to("t-work", "payroll").await, [""; 0]);
     let admin = open_to("t-admin", "orders").await;
     assert!(
         ["post /purge", "post /v1/schedules/{name}/run", "post /batch"]
