@@ -22,7 +22,9 @@ async def load() -> None:
 
 async def work(jobs: int) -> None:
     options = {"poll_delay": 0, "queue_read_limit": 1000, "keep_result": 0, "log_results": False}
-    await Worker([task], queue_name=QUEUE, redis_settings=SETTINGS, max_jobs=jobs, handle_signals=False, **options).main()
+    await Worker(
+        [task], queue_name=QUEUE, redis_settings=SETTINGS, max_jobs=jobs, handle_signals=False, **options
+    ).main()
 
 
 uvloop.run(work(int(sys.argv[1])) if sys.argv[1:] else load())

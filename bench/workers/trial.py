@@ -47,7 +47,9 @@ def cpu_seconds() -> float:
 
 
 def peak_mb() -> float:
-    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in psutil.Process().children(recursive=True))
+    statuses = (
+        Path(f"/proc/{process.pid}/status").read_text() for process in psutil.Process().children(recursive=True)
+    )
     return sum(int(peak) for status in statuses for peak in re.findall(r"VmHWM:\s*(\d+)", status)) * 1024 / 1e6
 
 
