@@ -54,7 +54,7 @@ CONTENDERS = {
     "python-def": Contender([python("on_brimful.py def 1000")], left_in_stream),
     "python-async": Contender([python("on_brimful.py async 1000")], left_in_stream),
     "bullmq": Contender(
-        [["node", str(HERE.parent / "bullmq/worker.js"), "100"]],
+        [["node", str(HERE.parent / "bullmq/worker.js"), "300"]],
         left_in(f"LLEN bull:{QUEUE}:wait", f"LLEN bull:{QUEUE}:active"),
         ["node", str(HERE.parent / "bullmq/trial.js"), "load", "{url}", "{messages}"],
     ),
@@ -64,16 +64,16 @@ CONTENDERS = {
         python("on_celery.py"),
     ),
     "dramatiq": Contender(
-        [python("-m dramatiq on_dramatiq --skip-logging --processes 2 --threads 1")],
+        [python("-m dramatiq on_dramatiq --skip-logging --processes 2 --threads 4")],
         left_in(f"HLEN dramatiq:{QUEUE}.msgs"),
         python("on_dramatiq.py"),
-        {"dramatiq_queue_prefetch": "500"},
+        {"dramatiq_queue_prefetch": "2000"},
     ),
     "taskiq": Contender(
-        [python(f"{TASKIQ} --workers 2 --max-async-tasks 100 --max-prefetch 100")],
+        [python(f"{TASKIQ} --workers 2 --max-async-tasks 10 --max-prefetch 100")],
         left_in_stream,
         python("on_taskiq.py"),
     ),
     "arq": Contender([python("on_arq.py 100", ARQ_PYTHON)], left_in(f"ZCARD {QUEUE}"), python("on_arq.py", ARQ_PYTHON)),
-    "saq": Contender([python("on_saq.py 20")] * 2, left_in(f"ZCARD saq:{QUEUE}:incomplete"), python("on_saq.py")),
+    "saq": Contender([python("on_saq.py 50")] * 2, left_in(f"ZCARD saq:{QUEUE}:incomplete"), python("on_saq.py")),
 }
