@@ -109,6 +109,7 @@ pub fn bad_cursor() -> Error {
 
 /// The answer to an action on one message.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "it is returned one at a time, and never stored")]
 pub enum Acted {
     /// The message as it is afterwards.
     Applied(MessageInfo),

@@ -243,7 +243,7 @@ fn the_template_is_valid_with_its_examples_switched_on() {
             false => line.to_owned(),
         })
         .collect();
-    assert_eq!(valid(&all_on.join("\n")).queues["orders"].routes.len(), 4);
+    assert_eq!(valid(&all_on.join("\n")).queues["orders"].routes.len(), 5);
 }
 
 proptest::proptest! {

@@ -174,7 +174,7 @@ pub async fn pages_cover_a_backlog_once_and_take_nothing(case: Case) {
     assert_eq!(bodies_of(&case.list(&MessageFilter::default(), 333).await), bodies);
     assert_eq!(bodies_of(&case.list(&with_key("a"), 777).await), bodies[..BACKLOG]);
     for filter in [with_key("rare"), MessageFilter::default().message_type("Rare")] {
-        assert_eq!(case.list(&filter, 1).await.into_iter().map(|it| it.id).collect::<Vec<_>>(), [rare.clone()]);
+        assert_eq!(case.list(&filter, 1).await.into_iter().map(|it| it.id).collect::<Vec<_>>(), [rare.as_str()]);
     }
     let refused = case.queue.messages(&MessageFilter::default(), 1, Some("nonsense")).await;
     assert_eq!(refused.unwrap_err().kind(), ErrorKind::Settings);

@@ -35,7 +35,9 @@ async fn lookups(mode: Mode, size: usize) -> Vec<u64> {
     let mut counts = Vec::new();
     for (id, key) in wanted {
         let found = look(&queue, &id).await;
-        let by_key = async || assert_eq!(list(&queue, MessageFilter::default().key(&key), 10).await, [found.clone()]);
+        let by_key = async || {
+            assert_eq!(list(&queue, MessageFilter::default().key(&key), 10).await, std::slice::from_ref(&found))
+        };
         by_key().await;
         counts.extend([commands(&server, look(&queue, &id)).await, commands(&server, by_key()).await]);
         // A search is one command for many members.
