@@ -150,6 +150,11 @@ pub struct Membership {
     pub at_most_once: bool,
     /// How many attempts a message gets. The engine enforces this; a broker with a lower limit of its own may warn.
     pub attempts: u32,
+    /// The longest that a handler may run. The engine enforces this too, and a broker may likewise warn.
+    pub timeout: Duration,
+    /// The most messages that the consumer's slots, batches and set prefetch hold. It is for a broker that must fix a
+    /// prefetch of its own before the first receive.
+    pub capacity: usize,
 }
 
 impl Membership {
@@ -164,6 +169,8 @@ impl Membership {
             key_turns: None,
             at_most_once: false,
             attempts: 12,
+            timeout: Duration::from_secs(300),
+            capacity: 64,
         }
     }
 }

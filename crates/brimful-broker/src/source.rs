@@ -53,6 +53,12 @@ pub trait Source: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Returns when leases have been lost before their time, as with a connection. The engine then extends all that it holds,
+    /// to learn which, and stops their handlers. It calls this again each time, and may drop the future.
+    async fn leases_lost(&self) {
+        std::future::pending().await
+    }
+
     /// Tidies up after a drain, if there is time left. Nothing may depend on this call.
     async fn close(&self) {}
 }

@@ -53,6 +53,10 @@ impl Consumer {
         membership.at_most_once = policy.ack_before;
         membership.attempts =
             policy.routes.iter().map(|route| route.retry.attempts).max().unwrap_or(policy.retry.attempts);
+        membership.timeout = policy.routes.iter().map(|route| route.timeout).max().unwrap_or(policy.timeout);
+        let slots = policy.auto_concurrency.as_ref().map_or(policy.concurrency, |bounds| *bounds.end());
+        let batch_sizes = router.routes.iter().filter_map(|(_, route)| Some(route.batching()?.size));
+        membership.capacity = slots.saturating_mul(batch_sizes.max().unwrap_or(1)) + policy.prefetch.unwrap_or(0);
         membership.key_turns = policy.key_turns;
         membership.per_key = router
             .routes

@@ -84,6 +84,8 @@ impl Driver {
         let engine = self.guard.engine.clone();
         let mut actions = Vec::new();
         let mut timer = pin!(sleep_until(Instant::now()));
+        let source = self.source.clone();
+        let mut leases_lost = source.leases_lost();
         loop {
             while self.runners.try_join_next().is_some() {}
             let (now, wall_clock, real_now) = (Instant::now(), SystemTime::now(), std::time::Instant::now());
@@ -107,6 +109,10 @@ impl Driver {
             }
             tokio::select! {
                 biased;
+                () = &mut leases_lost => {
+                    engine.state.lock().renew_all(Instant::now());
+                    leases_lost = source.leases_lost();
+                }
                 Some(()) = self.calls.next() => consume_budget().await,
                 Some(_) = self.runners.join_next() => {}
                 () = engine.wake_driver.notified() => {}

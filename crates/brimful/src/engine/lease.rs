@@ -21,6 +21,12 @@ pub(super) fn renewal_time(start: Instant, lease: Duration) -> Instant {
 }
 
 impl State {
+    /// The broker has lost some leases, and its answers will tell which.
+    pub(super) fn renew_all(&mut self, now: Instant) {
+        self.table.iter_mut().for_each(|(_, entry)| entry.renew_at = now);
+        self.check_leases_at = Some(now);
+    }
+
     pub(super) fn check_leases(&mut self, now: Instant) {
         if self.check_leases_at.take_if(|at| *at <= now).is_none() {
             return;
