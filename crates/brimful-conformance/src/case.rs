@@ -188,7 +188,11 @@ impl Case {
             for _ in 0..DEPTH_READS {
                 let stats = queue.stats().await.unwrap();
                 let hidden = stats.delayed.zip(stats.in_flight).map(|(delayed, in_flight)| delayed + in_flight);
-                if [stats.ready, hidden, stats.dead] == [ready, delayed + in_flight, dead].map(Some) {
+                let (hidden, expected_hidden) = match stats.in_flight {
+                    Some(_) => (hidden, delayed + in_flight),
+                    None => (stats.delayed, delayed),
+                };
+                if [stats.ready, hidden, stats.dead] == [ready, expected_hidden, dead].map(Some) {
                     return;
                 }
                 tokio::time::sleep(DEPTH_READ_PAUSE).await;

@@ -10,6 +10,10 @@ pub struct Expectations {
     pub publish_gives_delivery_id: bool,
     /// Messages are first delivered in the order that they were published, and a receive takes all that it can.
     pub delivers_in_publish_order: bool,
+    /// A receive takes all that is ready, up to its limits. If not, as where a broker pushes, it takes at least one.
+    pub receive_takes_all_ready: bool,
+    /// A lease lasts its time even if its consumer has left. If not, the message must then come back.
+    pub lease_outlives_consumer: bool,
     /// A binary body may be as large as a text body. If not, the largest binary body must be refused as too large.
     pub full_size_binary_bodies: bool,
     /// A receive takes no more messages once it has the request's `max_bytes`.
@@ -31,6 +35,8 @@ impl Default for Expectations {
         Self {
             publish_gives_delivery_id: true,
             delivers_in_publish_order: true,
+            receive_takes_all_ready: true,
+            lease_outlives_consumer: true,
             full_size_binary_bodies: true,
             honours_max_bytes: true,
             stop_ends_receive: true,

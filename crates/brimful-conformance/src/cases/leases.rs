@@ -14,6 +14,12 @@ pub async fn a_leased_message_is_not_delivered_again(case: Case) {
     let first = case.subscribe(LONG).await;
     first.receive_one().await;
     first.assert_empty().await;
+    if !case.expects().lease_outlives_consumer {
+        let second = case.subscribe(LONG).await;
+        second.assert_empty().await;
+        drop(first);
+        return assert_eq!(bodies(&second.receive(1).await), ["a"]);
+    }
     drop(first);
     case.subscribe(LONG).await.assert_empty().await;
 }

@@ -95,6 +95,12 @@ pub async fn a_receive_honours_max_and_max_bytes(case: Case) {
         let mut request = source.request(max, LONG);
         request.max_bytes = max_bytes;
         let count = source.inner.receive(request).await.unwrap().len();
+        if !case.expects().receive_takes_all_ready {
+            assert!((1..=expected).contains(&count), "{count}");
+            // The next round expects this many to be gone.
+            source.receive(expected - count).await;
+            continue;
+        }
         // A broker that does not keep publish order may give fewer messages than are waiting.
         assert!(
             count == expected || (!case.expects().delivers_in_publish_order && (1..=max).contains(&count)),
