@@ -24,6 +24,18 @@ if [ -z "${BRIMFUL_POSTGRES_BIN:-}" ]; then
 fi
 need pgbouncer pgbouncer "PgBouncer: install the package of that name"
 
+# RabbitMQ 4 from conda-forge, or else Debian's, whose own scripts are apart from the wrappers for its service.
+if [ -z "${BRIMFUL_RABBITMQ_BIN:-}" ] && [ ! -f target/rabbitmq/installed ]; then
+  if command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --prefix "$PWD/target/rabbitmq" --override-channels --channel conda-forge rabbitmq-server=4.2.5
+    touch target/rabbitmq/installed
+  else
+    export BRIMFUL_RABBITMQ_BIN=/usr/lib/rabbitmq/bin
+    need "$BRIMFUL_RABBITMQ_BIN/rabbitmq-server" rabbitmq-server \
+      "RabbitMQ 4: install micromamba, or name the folder of its scripts in BRIMFUL_RABBITMQ_BIN"
+  fi
+fi
+
 # The SQS emulator, the third-party clients that the tests use, and the Python linters.
 if ! cmp -s scripts/requirements.txt target/python/requirements.txt; then
   need python3 python3-venv "Python 3.11 or later, with its venv module"

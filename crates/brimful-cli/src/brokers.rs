@@ -16,8 +16,9 @@ use crate::targets::{Guarantees, Targets, add_push_route};
 use crate::workers::{Workers, add_worker_routes};
 
 /// The brokers that a build can leave out: each one's cargo feature, its URL schemes, and whether this build has it.
-const OPTIONAL_BROKERS: [(&str, &[&str], bool); 3] = [
+const OPTIONAL_BROKERS: [(&str, &[&str], bool); 4] = [
     ("postgres", &["postgres", "postgresql"], cfg!(feature = "postgres")),
+    ("rabbitmq", &["amqp", "amqps"], cfg!(feature = "rabbitmq")),
     ("redis", &["redis", "rediss"], cfg!(feature = "redis")),
     ("sqs", &["sqs"], cfg!(feature = "sqs")),
 ];
@@ -80,6 +81,7 @@ impl<'a> Brokers<'a> {
             .with_body_field(&settings.body_field)
             .with_broadcast(settings.broadcast)
             .with_keep_finished(settings.keep_finished)
+            .with_single_active_consumer(settings.ordered)
             .with_create(settings.create);
         if !settings.keep_finished.is_zero() {
             queue.check().with_context(|| self.settings.location(settings.line))?;

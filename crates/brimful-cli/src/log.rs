@@ -98,6 +98,8 @@ pub fn start(format: Format, traces: Option<&SdkTracerProvider>) {
         (format!("{SPAN_TARGET}=off").parse().expect("it is a constant"), tracing_subscriber::registry());
     let wanted =
         EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy().add_directive(no_spans);
+    // RabbitMQ's client logs answers that were expected as errors, and the frames of a login as traces.
+    let wanted = wanted.add_directive("lapin=off".parse().expect("it is a constant"));
     let Some(provider) = traces else { return registry.with(lines).with(wanted).init() };
     let spans = tracing_opentelemetry::layer().with_tracer(provider.tracer("brimful"));
     let spans = spans.with_location(false).with_threads(false).with_tracked_inactivity(false).with_target(false);

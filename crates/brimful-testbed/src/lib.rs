@@ -3,6 +3,7 @@
 //! Starting a server blocks, and panics if it fails, so no test is ever skipped. A server stops when it is dropped.
 //! Redis is `redis-server`, or the program that `BRIMFUL_REDIS_SERVER` names. PostgreSQL comes from the folder that
 //! `BRIMFUL_POSTGRES_BIN` names, or else is Debian's newest, or else the one on the `PATH`.
+//! RabbitMQ comes from the folder that `BRIMFUL_RABBITMQ_BIN` names, or else from `target/rabbitmq`.
 
 mod cluster;
 mod daemon;
@@ -11,6 +12,7 @@ mod pgbouncer;
 mod ports;
 mod postgres;
 mod proxy;
+mod rabbitmq;
 mod redis;
 mod relay;
 mod resp;
@@ -23,6 +25,7 @@ pub use self::cluster::Cluster;
 pub use self::pgbouncer::PgBouncer;
 pub use self::postgres::{Database, Postgres};
 pub use self::proxy::Proxy;
+pub use self::rabbitmq::RabbitMq;
 pub use self::redis::Redis;
 pub use self::relay::Relay;
 pub use self::resp::Reply;

@@ -1,6 +1,7 @@
 //! Runs the suite on each of Brimful's brokers.
 
 mod minimal;
+mod rabbitmq;
 mod sqs;
 
 use brimful_conformance::{Expectations, Fixture};
@@ -22,6 +23,8 @@ brokers! {
     sqlite: sqlite(),
     postgres: postgres(),
     pgbouncer: pgbouncer(),
+    rabbitmq_quorum: rabbitmq::fixture(false),
+    rabbitmq_single_active: rabbitmq::fixture(true),
     redis_stream: redis_stream(),
     redis_list: redis_list(),
     sqs_standard: sqs::standard(),

@@ -17,6 +17,10 @@ const SCHEMES: &[&str] = &[
     "redis://",
     #[cfg(feature = "redis")]
     "rediss://",
+    #[cfg(feature = "rabbitmq")]
+    "amqp://",
+    #[cfg(feature = "rabbitmq")]
+    "amqps://",
     #[cfg(feature = "sqs")]
     "sqs://",
     #[cfg(feature = "postgres")]
@@ -31,6 +35,7 @@ const SCHEMES: &[&str] = &[
 /// | `memory://`, `memory://?partitions=8&capacity=1000` | In this process alone. Each call makes a new, empty broker. |
 /// | `redis://host:6379`, `rediss://host?ca_file=ca.pem`, `…?cluster=true`, `…?sentinel=NAME` | Redis or Valkey Streams, with the feature `redis`. |
 /// | `redis://host:6379?type=list` | Redis or Valkey lists. |
+/// | `amqp://user:password@host:5672/vhost`, `amqps://…?ca_file=ca.pem` | RabbitMQ, with the feature `rabbitmq`. |
 /// | `sqs://` | Amazon SQS, with the feature `sqs`. The region, credentials and endpoint come from the standard AWS settings. |
 /// | `postgres://user:password@host/database?sslmode=verify-full` | PostgreSQL, with the feature `postgres`. |
 pub async fn connect(url: &str) -> Result<Broker> {
@@ -54,6 +59,14 @@ async fn open(url: &str) -> Result<Arc<dyn Backend>> {
         #[cfg(feature = "redis")]
         (scheme @ ("redis" | "rediss"), rest) => {
             Ok(Arc::new(brimful_redis::Redis::open(scheme == "rediss", rest).await?))
+        }
+        #[cfg(feature = "rabbitmq")]
+        (scheme @ ("amqp" | "amqps"), rest) => {
+            Ok(Arc::new(brimful_rabbitmq::RabbitMq::open(scheme == "amqps", rest).await?))
+        }
+        #[cfg(not(feature = "rabbitmq"))]
+        (scheme @ ("amqp" | "amqps"), _) => {
+            Err(Error::settings(format!("this build has no {scheme}:// broker; enable Brimful's feature `rabbitmq`")))
         }
         #[cfg(feature = "sqs")]
         ("sqs", rest) => Ok(Arc::new(brimful_sqs::Sqs::open(rest).await?)),

@@ -56,6 +56,13 @@ impl Queue {
         self.with_option_if_taken("dead_letter_queue", name.as_ref())
     }
 
+    /// With `true`, a RabbitMQ queue has a single active consumer, which [order per key](crate::Consumer::ordered) needs.
+    /// [`with_create`](Self::with_create) then makes it so. Publishers must set it too, since they may be the first.
+    #[must_use]
+    pub fn with_single_active_consumer(self, is_single: bool) -> Self {
+        self.with_option_if_taken("single_active_consumer", &is_single.to_string())
+    }
+
     /// These options mean nothing to other brokers, and a program may set them whatever its URL.
     fn with_option_if_taken(mut self, name: &str, value: &str) -> Self {
         if self.takes_option(name) {
