@@ -24,16 +24,16 @@ if [ -z "${BRIMFUL_POSTGRES_BIN:-}" ]; then
 fi
 need pgbouncer pgbouncer "PgBouncer: install the package of that name"
 
-# RabbitMQ 4 from conda-forge, or else Debian's, whose own scripts are apart from the wrappers for its service.
-if [ -z "${BRIMFUL_RABBITMQ_BIN:-}" ] && [ ! -f target/rabbitmq/installed ]; then
-  if command -v micromamba >/dev/null; then
-    micromamba create --quiet --yes --prefix "$PWD/target/rabbitmq" --override-channels --channel conda-forge rabbitmq-server=4.2.5
-    touch target/rabbitmq/installed
-  else
-    export BRIMFUL_RABBITMQ_BIN=/usr/lib/rabbitmq/bin
-    need "$BRIMFUL_RABBITMQ_BIN/rabbitmq-server" rabbitmq-server \
-      "RabbitMQ 4: install micromamba, or name the folder of its scripts in BRIMFUL_RABBITMQ_BIN"
-  fi
+source scripts/rabbitmq.sh
+
+# The jars of a Spring AMQP producer.
+need javac default-jdk-headless "a JDK, 17 or later"
+if ! cmp -s crates/brimful-testbed/spring-amqp/pom.xml target/spring-amqp/pom.xml; then
+  need mvn maven "Maven: install the package maven"
+  rm -rf target/spring-amqp
+  mvn --batch-mode --quiet --file crates/brimful-testbed/spring-amqp/pom.xml dependency:copy-dependencies \
+    -DoutputDirectory="$PWD/target/spring-amqp"
+  cp crates/brimful-testbed/spring-amqp/pom.xml target/spring-amqp/
 fi
 
 # The SQS emulator, the third-party clients that the tests use, and the Python linters.

@@ -343,7 +343,9 @@ mod tests {
     #[test]
     fn a_broker_that_was_left_out_names_the_binary_s_feature_and_no_password() {
         let none_built = OPTIONAL_BROKERS.map(|(feature, schemes, _)| (feature, schemes, false));
-        for (scheme, feature) in [("REDISS", "redis"), ("postgresql", "postgres"), ("sqs", "sqs")] {
+        for (scheme, feature) in
+            [("REDISS", "redis"), ("postgresql", "postgres"), ("amqps", "rabbitmq"), ("sqs", "sqs")]
+        {
             let error = missing_broker(&format!("{scheme}://me:hunter2@host"), &none_built).unwrap().to_string();
             assert!(error.ends_with(&format!("`--features {feature}`")) && !error.contains("hunter2"), "{error}");
         }

@@ -3,7 +3,7 @@
 //! Starting a server blocks, and panics if it fails, so no test is ever skipped. A server stops when it is dropped.
 //! Redis is `redis-server`, or the program that `BRIMFUL_REDIS_SERVER` names. PostgreSQL comes from the folder that
 //! `BRIMFUL_POSTGRES_BIN` names, or else is Debian's newest, or else the one on the `PATH`.
-//! RabbitMQ comes from the folder that `BRIMFUL_RABBITMQ_BIN` names, or else from `target/rabbitmq`.
+//! RabbitMQ comes from the folder that `BRIMFUL_RABBITMQ_BIN` names, or else from `target/rabbitmq`, or else is Debian's.
 
 mod cluster;
 mod daemon;

@@ -189,10 +189,6 @@ impl RabbitMq {
         self.folder.path().join("ca.pem")
     }
 
-    pub fn data_folder(&self) -> PathBuf {
-        self.folder.path().join("data")
-    }
-
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.folder.path().join("server.log")).unwrap()).into_owned()
     }
@@ -215,6 +211,7 @@ impl Drop for RabbitMq {
 fn programs() -> String {
     std::env::var("BRIMFUL_RABBITMQ_BIN").unwrap_or_else(|_| {
         let installed = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/rabbitmq");
-        format!("{0}/lib/rabbitmq/sbin:{0}/bin", installed.display())
+        // The scripts on Debian's `PATH` are wrappers for its own service.
+        format!("{0}/lib/rabbitmq/sbin:{0}/bin:/usr/lib/rabbitmq/bin", installed.display())
     })
 }

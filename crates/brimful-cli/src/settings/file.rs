@@ -79,7 +79,7 @@ pub(super) struct Queue {
     #[serde(default, deserialize_with = "Text::even_if_blank")]
     #[schemars(with = "Option<Word>")]
     pub name: Option<Text>,
-    /// The consumer group. Each service needs its own. An SQS queue or a Redis list has only one.
+    /// The consumer group. Each service needs its own. SQS, RabbitMQ and Redis lists have only one.
     #[serde(default, deserialize_with = "Text::even_if_blank")]
     #[schemars(with = "Option<Word>")]
     pub group: Option<Text>,
@@ -143,10 +143,10 @@ pub(super) struct Queue {
     /// SQS: the envelopes to open, of sns and eventbridge.
     #[schemars(with = "Option<Vec<Word>>")]
     pub unwrap: Option<Vec<Text>>,
-    /// SQS: create the queue and its dead-letter queue if they are missing.
+    /// SQS, RabbitMQ: create the queue and its dead-letter queue if they are missing.
     #[schemars(with = "Option<Flag>")]
     pub create: Option<Text>,
-    /// SQS: by default the target of the queue's redrive policy.
+    /// By default, on SQS the target of the queue's redrive policy, and on RabbitMQ NAME-dlq.
     #[serde(default, deserialize_with = "Text::even_if_blank")]
     #[schemars(with = "Option<Word>")]
     pub dead_letter_queue: Option<Text>,

@@ -26,10 +26,10 @@ async fn errors_in_the_settings_exit_with_2_and_give_their_line() {
             .failed(2, "brimful.yml, line 3: unknown key \"concurency\"; did you mean `concurrency`?");
     }
     project.run("check -c absent.yml").await.failed(2, "cannot read the settings in absent.yml");
-    let output = Project::with("\nbroker: amqp://me:hunter2@127.0.0.1")
+    let output = Project::with("\nbroker: nats://me:hunter2@127.0.0.1")
         .run("check")
         .await
-        .failed(2, "line 2: this build has no amqp://");
+        .failed(2, "line 2: this build has no nats://");
     assert!(!output.stderr.contains("hunter2"));
 }
 

@@ -204,6 +204,13 @@ impl<'a> Scan<'a> {
 
     async fn close(mut self) -> Result<()> {
         self.rotate().await?;
+        if self.tags.may_be_held_back() {
+            self.left = Some(1);
+            if let Some(message) = self.next().await? {
+                self.keep(message).await?;
+                self.rotate().await?;
+            }
+        }
         // Closing would put them back too, but perhaps only after the next scan has begun.
         if let Some(last) = self.tags.last_open() {
             let all = BasicNackOptions { multiple: true, requeue: true };

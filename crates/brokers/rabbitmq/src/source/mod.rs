@@ -129,6 +129,8 @@ impl Source for RabbitSource {
         let session = self.session();
         if self.member.per_key.is_none() {
             session.give_back().await;
+            session.flush_by_taking_one().await;
+            session.give_back().await;
         }
         session.close().await;
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use brimful_broker::{CancellationToken, Error, Receipt, ReceiveRequest, Result};
 use futures_util::StreamExt;
-use lapin::options::{BasicCancelOptions, BasicConsumeOptions, BasicQosOptions};
+use lapin::options::{BasicCancelOptions, BasicConsumeOptions, BasicGetOptions, BasicQosOptions};
 use lapin::types::{FieldTable, ShortString};
 use lapin::{Channel, Consumer};
 use parking_lot::Mutex;
@@ -27,8 +27,6 @@ const CHUNK: usize = 256;
 /// this many times.
 const QUIET: Duration = Duration::from_millis(20);
 const QUIET_TRIES: usize = 10;
-/// A busy channel holds acknowledgements back from a quorum queue for a moment, and forgets them if it closes first.
-const ACKNOWLEDGEMENT_LINGER: Duration = Duration::from_millis(100);
 
 pub(super) struct State {
     pub inbox: Inbox,
@@ -38,7 +36,6 @@ pub(super) struct State {
     pub stop: CancellationToken,
     /// Set when the session ends, to the error if there is one.
     pub end: Option<Option<Error>>,
-    acknowledged_at: Option<Instant>,
     is_cancelling: bool,
 }
 
@@ -70,7 +67,6 @@ impl Session {
             tags: Tags::default(),
             stop: CancellationToken::new(),
             end: None,
-            acknowledged_at: None,
             is_cancelling: false,
         };
         let (channel, changed, consumers) = (connection.channel().await?, Notify::new(), Default::default());
@@ -100,15 +96,30 @@ impl Session {
         }
     }
 
-    /// Ends it in a way that RabbitMQ does not log as a failure.
+    /// Ends it with every acknowledgement passed on, and in a way that RabbitMQ does not log as a failure.
     pub async fn close(&self) {
-        let _no_other_call = self.consumers.lock().await;
-        let acknowledged_at = self.state.lock().acknowledged_at;
+        let consumers = self.consumers.lock().await;
+        let needs_flush = self.state.lock().tags.may_be_held_back() && self.member.per_key.is_some();
         self.mark_ended(None);
-        if let Some(at) = acknowledged_at {
-            sleep_until(at + ACKNOWLEDGEMENT_LINGER).await;
+        // Behind the active consumer, another one takes nothing.
+        if needs_flush && !consumers.tags.is_empty() {
+            let (queue, options) = (self.member.queue.name().into(), BasicConsumeOptions::default());
+            let flush = async {
+                let standby = self.channel.basic_consume(queue, "".into(), options, FieldTable::default()).await?;
+                self.channel.basic_cancel(standby.tag(), BasicCancelOptions::default()).await
+            };
+            let _ = self.call(flush).await;
         }
         self.connection.close().await;
+    }
+
+    /// Without order, the only call that the queue itself answers takes a message, which is left in the inbox.
+    pub async fn flush_by_taking_one(&self) {
+        let _no_other_call = self.consumers.lock().await;
+        if self.state.lock().tags.may_be_held_back() {
+            let get = self.channel.basic_get(self.member.queue.name().into(), BasicGetOptions::default());
+            self.add(self.call(get).await.ok().flatten().map(|got| got.delivery).into_iter().collect());
+        }
     }
 
     /// A call that fails, or is dropped with its outcome unknown, ends the session.
@@ -232,7 +243,6 @@ impl Session {
             let tags: Vec<_> = good.map(|(receipt, _)| receipt.position).collect();
             self.member.queue.unacknowledged.fetch_sub(tags.len(), Ordering::Relaxed);
             state.credit.acknowledged(&tags);
-            state.acknowledged_at = Some(now);
             (applied, state.tags.acknowledge(&self.channel, tags))
         };
         self.changed.notify_waiters();

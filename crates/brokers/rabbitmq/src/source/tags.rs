@@ -7,8 +7,12 @@ use lapin::options::BasicAckOptions;
 
 use crate::connection::queue_in_order;
 
+/// A channel sends a quorum queue only this many commands ahead, by default.
+const COMMANDS_AHEAD: usize = 32;
+
 #[derive(Default)]
 pub(crate) struct Tags {
+    acknowledgements: usize,
     open: BTreeSet<u64>,
     highest: u64,
 }
@@ -22,6 +26,12 @@ impl Tags {
 
     pub fn highest(&self) -> u64 {
         self.highest
+    }
+
+    /// Whether the channel may be holding acknowledgements back from a quorum queue, which it would forget if it closed
+    /// now. It lets them go once a later call has had the queue's own answer.
+    pub fn may_be_held_back(&self) -> bool {
+        self.acknowledgements > COMMANDS_AHEAD / 2
     }
 
     pub fn is_open(&self, tag: u64) -> bool {
@@ -38,6 +48,8 @@ impl Tags {
         channel: &'a Channel,
         tags: Vec<u64>,
     ) -> impl Future<Output = lapin::Result<()>> + use<'a> {
+        // One frame becomes a command for each consumer, and for each message that was fetched singly.
+        self.acknowledgements += tags.len();
         let frames = self.close(tags).into_iter();
         let sent = queue_in_order(frames.map(|(tag, multiple)| channel.basic_ack(tag, BasicAckOptions { multiple })));
         async { sent.await.into_iter().collect() }
