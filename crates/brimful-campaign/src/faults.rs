@@ -24,6 +24,7 @@ fn kinds(plan: &Plan) -> Vec<&'static str> {
         _ if plan.is_planted => return vec!["fail"],
         Broker::Sqlite => &["full disk"],
         Broker::Postgres | Broker::Redis => &["cut", "silence", "restart", "full disk"],
+        Broker::Rabbitmq => &["cut", "silence", "restart"],
         Broker::Sqs => &["cut", "silence"],
     };
     [&["kill", "stop", "fail", "unavailable", "hang"], of_broker].concat()

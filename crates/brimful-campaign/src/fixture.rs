@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use brimful_testbed::{Database, Postgres, Redis, Relay, Sqs};
+use brimful_testbed::{Database, Postgres, RabbitMq, Redis, Relay, Sqs};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use serde_json::json;
@@ -23,6 +23,7 @@ pub(crate) type Urls = Arc<Mutex<[String; SERVERS]>>;
 enum RunningBroker {
     Sqlite,
     Postgres(Postgres, Database),
+    RabbitMq(RabbitMq),
     Redis(Redis),
     Sqs,
 }
@@ -45,6 +46,11 @@ impl Fixture {
                 let server = Postgres::start_durable(&["autovacuum_naptime=15s"]);
                 let (database, port) = (server.create_database(), server.port());
                 (RunningBroker::Postgres(server, database), Some(port))
+            }
+            Broker::Rabbitmq => {
+                let server = RabbitMq::start_in(DISK_FOLDER.as_ref());
+                let port = server.port();
+                (RunningBroker::RabbitMq(server), Some(port))
             }
             Broker::Redis => {
                 let server = Redis::start_with(&["--appendonly", "yes", "--appendfsync", "always"]);
@@ -90,6 +96,10 @@ impl Fixture {
             RunningBroker::Sqlite => "sqlite://brimful.db".to_owned(),
             RunningBroker::Postgres(_, database) => {
                 format!("postgres://postgres@127.0.0.1:{}/{}", self.relays[server].port(), database.name())
+            }
+            RunningBroker::RabbitMq(_) => {
+                (queue["create"], store) = (true.into(), Some("sqlite://brimful.db"));
+                RabbitMq::url_at(self.relays[server].port())
             }
             RunningBroker::Redis(_) => {
                 queue["trim"] = true.into();
@@ -150,6 +160,7 @@ impl Fixture {
         let pids = match &self.broker {
             RunningBroker::Postgres(server, _) => server.pids(),
             RunningBroker::Redis(server) => vec![server.pid()],
+            RunningBroker::RabbitMq(_) => Vec::new(),
             RunningBroker::Sqlite | RunningBroker::Sqs => Vec::new(),
         };
         // Once one process fails to write, the others may exit before they are limited. So errors are ignored.
@@ -159,6 +170,7 @@ impl Fixture {
     pub fn kill_broker(&mut self) {
         match &mut self.broker {
             RunningBroker::Postgres(server, _) => server.kill(),
+            RunningBroker::RabbitMq(server) => server.kill(),
             RunningBroker::Redis(server) => server.kill(),
             RunningBroker::Sqlite | RunningBroker::Sqs => {}
         }
@@ -167,6 +179,7 @@ impl Fixture {
     pub fn restart_broker(&mut self) {
         match &mut self.broker {
             RunningBroker::Postgres(server, _) => server.restart(),
+            RunningBroker::RabbitMq(server) => server.restart(),
             RunningBroker::Redis(server) => server.restart(),
             RunningBroker::Sqlite | RunningBroker::Sqs => {}
         }
@@ -178,6 +191,8 @@ impl Fixture {
             RunningBroker::Postgres(_, database) => {
                 database.run("SELECT pg_database_size(current_database())").parse()?
             }
+            // RabbitMQ's log grows and is cut at its own pace, so only the store is measured.
+            RunningBroker::RabbitMq(_) => (size("brimful.db") + size("brimful.db-wal")) as f64,
             RunningBroker::Redis(server) => server.info("used_memory").parse()?,
             RunningBroker::Sqlite | RunningBroker::Sqs => (size("brimful.db") + size("brimful.db-wal")) as f64,
         })

@@ -30,6 +30,8 @@ const FAULT_LEASE: Duration = Duration::from_secs(3);
 const SOAK_LEASE: Duration = Duration::from_secs(30);
 /// The SQS emulator is slow, so its number of messages is divided by this.
 const SQS_SLOWDOWN: usize = 50;
+/// Likewise for RabbitMQ, whose node has one scheduler here.
+const RABBITMQ_SLOWDOWN: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Broker {
@@ -37,6 +39,7 @@ pub enum Broker {
     Postgres,
     Redis,
     Sqs,
+    Rabbitmq,
 }
 
 /// One campaign.
@@ -88,7 +91,7 @@ struct Args {
     brokers: Vec<Broker>,
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// Messages for each broker; the slow SQS emulator gets a fiftieth of this
+    /// Messages for each broker; the slow SQS emulator gets a fiftieth of this, and RabbitMQ a fifth
     #[arg(long, default_value_t = 340_000)]
     messages: usize,
     /// Faults for each broker
@@ -111,7 +114,11 @@ pub fn main(program: &[OsString], words: impl IntoIterator<Item = OsString>) -> 
         program: program.to_vec(),
         broker,
         seed,
-        messages: if broker == Broker::Sqs { messages / SQS_SLOWDOWN } else { messages },
+        messages: match broker {
+            Broker::Sqs => messages / SQS_SLOWDOWN,
+            Broker::Rabbitmq => messages / RABBITMQ_SLOWDOWN,
+            _ => messages,
+        },
         faults,
         is_planted: plant,
         soak: soak.map(|minutes| Duration::from_secs(minutes * 60)),

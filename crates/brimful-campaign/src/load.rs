@@ -121,16 +121,26 @@ impl Load {
         }
     }
 
+    fn has_handled_all(&self) -> bool {
+        let is_owed =
+            |message: &Message| message.accepted.is_some() && !message.runs.iter().any(|run| run.has_succeeded);
+        !self.recorder.history.lock().messages.iter().any(is_owed)
+    }
+
     pub async fn wait_until_empty(&self) -> Result<()> {
         let (deadline, mut empty_reads) = (Instant::now() + EMPTY_TIMEOUT, 0);
         while empty_reads < EMPTY_READS {
             let view =
                 self.request(0, "/v1/queues/q", None).await.unwrap_or_default().parse::<Value>().unwrap_or_default();
-            empty_reads = if ["ready", "delayed", "in_flight"].iter().all(|state| view[state] == 0) {
-                empty_reads + 1
-            } else {
-                0
+            let is_none_in_flight = match view["in_flight"].as_u64() {
+                Some(count) => count == 0,
+                // Where the broker cannot tell, the handlers can. The checker reports what they never got.
+                None => {
+                    self.has_handled_all() || deadline.saturating_duration_since(Instant::now()) < EMPTY_TIMEOUT / 2
+                }
             };
+            let is_empty = is_none_in_flight && ["ready", "delayed"].iter().all(|state| view[state] == 0);
+            empty_reads = if is_empty { empty_reads + 1 } else { 0 };
             ensure!(Instant::now() < deadline, "the queue never emptied: {view}");
             sleep(Duration::from_millis(300)).await;
         }

@@ -25,6 +25,11 @@ fn on_postgres() {
 }
 
 #[test]
+fn on_rabbitmq() {
+    holds(&plan(Broker::Rabbitmq, 2000, 8));
+}
+
+#[test]
 fn on_redis() {
     holds(&plan(Broker::Redis, 4000, 9));
 }
