@@ -3,7 +3,9 @@
 use brimful_bench_common::measure::Sample;
 use clap::builder::PossibleValuesParser;
 
-use crate::contenders::{Backlog, Contender, Crowd, Feature, OnPostgres, OnPush, OnRedis, OnSqs, Scheduling, Worker};
+use crate::contenders::{
+    Backlog, Contender, Crowd, Feature, OnPostgres, OnPush, OnRabbitMq, OnRedis, OnSqs, Scheduling, Worker,
+};
 
 /// FCM's default quota, in pushes a second.
 const FCM_QUOTA: f64 = 10_000.0;
@@ -87,7 +89,29 @@ pub fn all(messages: usize) -> Vec<Scenario> {
     let parts = [embedded, redis, sqs, postgres, scheduling, tracking, workers, push]
         .into_iter()
         .flat_map(|part| part(messages));
-    parts.chain([http_route(messages), once_crowd()]).collect()
+    parts.chain([rabbitmq(messages / 2), http_route(messages), once_crowd()]).collect()
+}
+
+fn rabbitmq(messages: usize) -> Scenario {
+    let bare = |prefetch| OnRabbitMq::Bare { prefetch };
+    let all = [
+        ("brimful", OnRabbitMq::Brimful),
+        ("bare, 500", bare(500)),
+        ("bare, 2000", bare(2000)),
+        ("bare, 8000", bare(8000)),
+    ];
+    Scenario {
+        name: "rabbitmq",
+        contenders: all.map(|(name, who)| (name, Contender::RabbitMq { who, messages })).into(),
+        ratios: vec![Ratio {
+            name: "rabbitmq/bare",
+            target: Target::AtLeast(0.9),
+            between: all.map(|(name, _)| name).into(),
+            // Against the best prefetch.
+            of: |all| all[1..].iter().map(|bare| speed_ratio(all[0], *bare)).fold(f64::NAN, f64::min),
+            memory_target: None,
+        }],
+    }
 }
 
 fn http_route(messages: usize) -> Scenario {

@@ -1,19 +1,19 @@
 //! A trial is one run of one contender. It has its own process and its own copy of the load, so that the CPU time and
 //! peak memory that it reports belong to that contender alone.
 
-use std::cell::LazyCell;
+use std::cell::{LazyCell, OnceCell};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use brimful_bench_common::measure::Sample;
-use brimful_testbed::{Postgres, Redis};
+use brimful_testbed::{Postgres, RabbitMq, Redis};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::child;
-use crate::contenders::{Contender, Emulator, OnPush, OnRedis, OnSqs, http};
+use crate::contenders::{Contender, Emulator, OnPush, OnRabbitMq, OnRedis, OnSqs, http};
 
 // The arguments of a trial's process, which can also be given by hand for profiling.
 #[derive(clap::Args)]
@@ -42,6 +42,7 @@ impl TrialArgs {
             (&Contender::Sqs { who, messages }, Some(port), ..) => who.run(port, messages)?,
             (&Contender::Postgres { who, messages }, .., Some(url)) if self.load => return who.load(url, messages),
             (&Contender::Postgres { who, messages }, .., Some(url)) => who.run(url, messages)?,
+            (&Contender::RabbitMq { who, messages }, .., Some(url)) => who.run(url, messages)?,
             (&Contender::HttpRoute { messages }, Some(port), _, Some(url)) => {
                 http::through_brimful(port, url, messages)?
             }
@@ -65,6 +66,7 @@ pub fn prepare<'a>(contenders: impl Iterator<Item = &'a Contender>) -> Result<()
         Contender::Redis { who, .. } => who.needs(),
         Contender::Postgres { who, .. } => who.needs(),
         Contender::Sqs { .. } => &["sqs"],
+        Contender::RabbitMq { .. } => &["rabbitmq"],
         Contender::Crowd(crowd) => crowd.needs(),
         Contender::HttpRoute { .. } => &["redis"],
         Contender::Push { who: OnPush::FirebaseAdmin, .. } => &["firebase"],
@@ -81,6 +83,8 @@ pub fn prepare<'a>(contenders: impl Iterator<Item = &'a Contender>) -> Result<()
 /// The files and the PostgreSQL server that keep a scenario's loads. Each load is made once, and each trial
 /// gets a copy.
 pub struct Fixture {
+    // It keeps its data in the folder, so it is dropped first.
+    rabbitmq: OnceCell<RabbitMq>,
     folder: TempDir,
     postgres: LazyCell<Postgres>,
 }
@@ -91,7 +95,7 @@ impl Fixture {
         let folder = tempfile::tempdir_in(std::env::current_exe()?.parent().context("the benchmark has no folder")?)?;
         // The server is sized as for production. Every commit is synced, and autovacuum runs.
         let postgres: fn() -> _ = || Postgres::start_durable(&["shared_buffers=1GB", "max_wal_size=8GB"]);
-        Ok(Self { folder, postgres: LazyCell::new(postgres) })
+        Ok(Self { rabbitmq: OnceCell::new(), folder, postgres: LazyCell::new(postgres) })
     }
 
     fn file(&self, index: usize) -> PathBuf {
@@ -122,6 +126,12 @@ impl Fixture {
                 command.args(["--port", &redis.port().to_string(), "--url", &handler.url]).env("RUST_LOG", "warn"),
             )?;
             return handler.ledger.check().and(Ok(sample));
+        }
+        if let Contender::RabbitMq { messages, .. } = *contender {
+            let url = self.rabbitmq.get_or_init(|| RabbitMq::start_in(self.folder.path())).url();
+            OnRabbitMq::load(&url, messages)?;
+            let sample = child::sample(command.args(["--url", &url]));
+            return OnRabbitMq::clear(&url).and(sample);
         }
         if let Contender::Sqs { messages, .. } = *contender {
             let mut sqs = Emulator::start()?;

@@ -8,6 +8,7 @@ mod once_crowd;
 mod ours;
 mod postgres;
 mod push;
+mod rabbitmq;
 mod redis;
 mod scheduling;
 mod sqs;
@@ -23,6 +24,7 @@ use tokio::runtime::Runtime;
 pub use self::once_crowd::Crowd;
 pub use self::postgres::OnPostgres;
 pub use self::push::OnPush;
+pub use self::rabbitmq::OnRabbitMq;
 pub use self::redis::{OnRedis, Worker};
 pub use self::scheduling::{Feature, Scheduling};
 pub use self::sqs::{Emulator, OnSqs};
@@ -51,6 +53,7 @@ pub enum Contender {
     HttpRoute { messages: usize },
     HttpDirect { messages: usize },
     Push { who: OnPush, messages: usize },
+    RabbitMq { who: OnRabbitMq, messages: usize },
     Redis { who: OnRedis, messages: usize },
     Sqs { who: OnSqs, messages: usize },
     Postgres { who: OnPostgres, messages: usize },
