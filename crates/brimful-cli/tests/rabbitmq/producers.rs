@@ -76,3 +76,23 @@ print(json.dumps([it.type, it.content_type, it.delivery_mode, it.headers, json.l
         json!(["Placed", "application/json", 2, { "brimful-key": "방" }, "방"])
     );
 }
+
+#[tokio::test]
+async fn bytes_that_are_not_text_in_a_name_or_a_property_hold_up_nothing() {
+    let (rabbit, receiver) = (Fixture::new().await, Receiver::accepting().await);
+    let project = rabbit.project(&routes(&receiver, &["Known"]));
+    let send = r#"channel.queue_declare(name, durable=True)
+channel.queue_declare(name + '-dlq', durable=True)
+channel.exchange_declare(name, 'fanout')
+channel.queue_bind(name, name)
+for kind in ['Known', 'Odd']:
+    headers = {'a': [1, {b'\xff': 2**40}], b'n\xfe': b'\xff'}
+    it = pika.BasicProperties(type=kind, headers=headers, priority=1, correlation_id=b'c\x00\xc3', timestamp=5, app_id=b'\x80')
+    channel.basic_publish(name, b'k\xff', b'1', it)
+print(0)"#;
+    pika(&rabbit, &project, send).await;
+    assert_eq!(handled(&project, &receiver).await, ["Known 1"]);
+    let headers = ["amqp-routing-key", "amqp-correlation-id", "n-"].map(|name| format!("brimful-header-{name}"));
+    assert_eq!(headers.map(|name| receiver.seen()[0].header(&name).to_owned()), ["k_", "cAD", "base64:/w=="]);
+    assert_eq!(rabbit.queue().await.dead_letters(10, None).await.unwrap().messages.len(), 1);
+}

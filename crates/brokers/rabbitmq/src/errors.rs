@@ -34,7 +34,7 @@ pub(crate) fn translate(url: &Url, error: lapin::Error) -> Error {
         Some((PRECONDITION_FAILED, text)) => said(ErrorKind::Settings, text, "check the queue's arguments"),
         Some((_, text)) => said(ErrorKind::Unavailable, text, "see its log"),
         None if matches!(error.kind(), lapin::ErrorKind::ParsingError(_)) => {
-            let remedy = "check the URL's scheme and port, and that names in its messages are UTF-8";
+            let remedy = "check the URL's scheme and port";
             Error::unavailable(format!("cannot read what RabbitMQ at {url} sent; {remedy}"))
         }
         None => Error::unavailable(format!(

@@ -11,6 +11,7 @@ mod connection;
 mod dead_letters;
 mod delays;
 mod errors;
+mod frames;
 mod inspect;
 mod publisher;
 mod queue;

@@ -22,13 +22,14 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use crate::frames::Mended;
 use crate::url::Url;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
-pub(crate) type Socket = Compat<Box<dyn Duplex>>;
+pub(crate) type Socket = Compat<Mended<Box<dyn Duplex>>>;
 
 pub(crate) fn tls_connector(url: &Url) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
@@ -68,7 +69,7 @@ pub(crate) async fn dial(url: &Url, tls: Option<&TlsConnector>) -> io::Result<(S
         }
         None => Box::new(stream),
     };
-    Ok((Compat::new(socket), handle))
+    Ok((Compat::new(Mended::new(socket)), handle))
 }
 
 /// The current Tokio runtime, as lapin needs it to take a [`Socket`].
