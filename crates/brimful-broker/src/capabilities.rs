@@ -98,6 +98,9 @@ pub struct SourceCapabilities {
     pub exact_attempts: bool,
     /// It keeps messages in subqueues by priority, label and key, as [`scheduling`](crate::scheduling) describes.
     pub scheduling: bool,
+    /// It applies verdicts in the process, and stores them a moment later. So a stop gives
+    /// [`close`](crate::Source::close) the time to store the last of them.
+    pub stores_verdicts_later: bool,
 }
 
 impl SourceCapabilities {
@@ -112,6 +115,7 @@ impl SourceCapabilities {
             has_dead_letter_queue: true,
             exact_attempts: true,
             scheduling: false,
+            stores_verdicts_later: false,
         }
     }
 }

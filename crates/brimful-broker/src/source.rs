@@ -59,7 +59,7 @@ pub trait Source: Send + Sync {
         std::future::pending().await
     }
 
-    /// Tidies up after a drain, if there is time left. Nothing may depend on this call.
+    /// Tidies up after a drain, if there is time left. No message may be lost for want of this call.
     async fn close(&self) {}
 }
 

@@ -100,7 +100,10 @@ impl Driver {
             if let Some(spare) = time_to_spare {
                 let last_request = engine.state.lock().last_permit_request();
                 let give_back = async { call_for_permits(engine.router.queue(), last_request?).await.ok() };
-                let _ = guarded(spare.min(LONGEST_CLOSE), join(self.source.close(), give_back)).await;
+                let longest =
+                    if self.source.capabilities().stores_verdicts_later { CALL_TIMEOUT } else { LONGEST_CLOSE };
+                let closing = guarded(spare.min(longest), self.source.close());
+                let _ = join(closing, guarded(spare.min(LONGEST_CLOSE), give_back)).await;
                 return;
             }
             engine.changed.notify_waiters();

@@ -89,6 +89,7 @@ impl Source for RabbitSource {
         capabilities.delivers_key_batches = self.member.per_key > Some(1);
         capabilities.has_dead_letter_queue = self.has_dead_letter_queue;
         capabilities.exact_attempts = self.member.per_key.is_none();
+        capabilities.stores_verdicts_later = true;
         capabilities
     }
 
