@@ -229,6 +229,10 @@ pub async fn messages_outlive_the_connection(case: Case) {
     source.settle(&received[1], source.dead_or(Verdict::Ack)).await;
     ids.extend(case.publish_bodies(&["leased"]).await);
     received.push(case.subscribe(SHORT).await.receive_one().await);
+    // Until the broker notices that this consumer has left, it may push the next message to it.
+    while !case.expects().lease_outlives_consumer && case.queue.stats().await.unwrap().ready == Some(0) {
+        tokio::time::sleep(SHORT).await;
+    }
     ids.extend(case.publish_bodies(&["ready"]).await);
     let known = case.ids_of(&received, &ids[..3]);
     drop(source);
