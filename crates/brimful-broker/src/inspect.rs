@@ -28,8 +28,10 @@ pub struct Stats {
     pub oldest_age: Option<Duration>,
     /// Where a queue is a log: the group that is furthest behind, if it alone keeps entries from being trimmed.
     pub trim_held_by: Option<String>,
-    /// Where a queue is a log: entries that someone removed while they were delivered but not acknowledged.
+    /// Where a queue is a log: entries that were removed before the group had acknowledged them, as far as it can tell.
     pub lost_to_trimming: Option<u64>,
+    /// Where a queue has partitions: a sentence for each that takes no later messages, with the cause.
+    pub paused_partitions: Vec<String>,
 }
 
 /// A message that was given up on, kept whole with the reason.

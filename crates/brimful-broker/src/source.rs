@@ -59,6 +59,11 @@ pub trait Source: Send + Sync {
         std::future::pending().await
     }
 
+    /// Why part of the queue stands still though the broker answers, as when a partition is paused. Health shows it.
+    fn warning(&self) -> Option<String> {
+        None
+    }
+
     /// Tidies up after a drain, if there is time left. No message may be lost for want of this call.
     async fn close(&self) {}
 }

@@ -110,6 +110,8 @@ pub struct Depths {
     pub oldest_age_seconds: Option<f64>,
     pub trim_held_by: Option<String>,
     pub lost_to_trimming: Option<u64>,
+    /// On Kafka, a sentence for each partition that is paused, with the cause.
+    pub paused_partitions: Vec<String>,
     /// Whether some of the group's servers have `ordered` and some do not.
     pub disagree_on_order: bool,
     /// Why the broker gave no depths.
@@ -167,6 +169,7 @@ impl Depths {
             oldest_age_seconds: stats.oldest_age.map(seconds),
             trim_held_by: stats.trim_held_by,
             lost_to_trimming: stats.lost_to_trimming,
+            paused_partitions: stats.paused_partitions,
             disagree_on_order: stats.disagree_on_order,
             error: None,
         }

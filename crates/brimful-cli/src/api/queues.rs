@@ -115,7 +115,10 @@ impl ConsumerView {
         });
         Self {
             active: subscription.is_active(),
-            error: subscription.health().error.map(|error| error.to_string()),
+            error: {
+                let health = subscription.health();
+                health.error.map(|error| error.to_string()).or(health.warning)
+            },
             concurrency: activity.concurrency,
             running,
             at_limit: activity.is_at_limit,

@@ -167,7 +167,9 @@ fn notes_on_group(depths: &Depths) -> impl Iterator<Item = String> {
     });
     let lost = lost_to_trimming.filter(|lost| *lost > 0).map(|lost| {
         let lost = count(lost, "message");
-        format!("{name}: group {group} lost {lost} to someone's XTRIM or MAXLEN; `trim: true` loses none.")
+        let causes = "On Redis that is someone's XTRIM or MAXLEN, and `trim: true` loses none; on Kafka, retention";
+        format!("{name}: group {group} lost {lost} to trimming. {causes}.")
     });
-    [disagree, holder, lost].into_iter().flatten()
+    let paused = depths.paused_partitions.iter().map(move |why| format!("{name}: in group {group}, {why}."));
+    [disagree, holder, lost].into_iter().flatten().chain(paused)
 }

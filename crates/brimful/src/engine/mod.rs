@@ -121,7 +121,8 @@ impl Engine {
     }
 
     pub fn health(&self) -> Health {
-        self.read(|state| state.health(now_in(&self.runtime)))
+        let warning = self.source.upgrade().and_then(|source| source.warning());
+        Health { warning, ..self.read(|state| state.health(now_in(&self.runtime))) }
     }
 
     pub fn activity(&self) -> Activity {

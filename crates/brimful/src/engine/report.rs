@@ -43,6 +43,8 @@ pub struct Health {
     pub since_last_answer: Option<Duration>,
     /// The error of the last receive if that failed, and otherwise of the last renewal, verdict or call for permits.
     pub error: Option<Error>,
+    /// Why part of the queue stands still though the broker answers, as when a Kafka partition is paused.
+    pub warning: Option<String>,
 }
 
 /// What became of the messages that a subscription held when it was told to stop.

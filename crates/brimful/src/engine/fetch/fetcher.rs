@@ -175,6 +175,6 @@ impl Fetcher {
     }
 
     pub fn health(&self, now: Instant) -> Health {
-        Health { since_last_answer: self.last_answer.map(|at| now - at), error: self.error.clone() }
+        Health { since_last_answer: self.last_answer.map(|at| now - at), error: self.error.clone(), warning: None }
     }
 }
