@@ -72,6 +72,10 @@ impl Case {
         self.fixture.expectations
     }
 
+    pub(crate) fn takes_delays(&self) -> bool {
+        self.expects().takes_delays && !self.capabilities().always_ordered
+    }
+
     pub(crate) fn lacks_groups(&self) -> bool {
         lacks("groups", self.capabilities().groups)
     }
@@ -115,6 +119,11 @@ impl Case {
 
     pub(crate) async fn subscribe(&self, lease: Duration) -> TestSource {
         self.subscribe_as(self.queue.group(), Start::Earliest, false, lease).await
+    }
+
+    /// The consumer that gets a message once the lease of `holder` has expired.
+    pub(crate) async fn successor_of(&self, holder: &TestSource) -> TestSource {
+        if self.expects().consumers_share_messages { self.subscribe(LONG).await } else { holder.clone() }
     }
 
     pub(crate) async fn subscribe_to_group(&self, group: &str) -> TestSource {

@@ -28,6 +28,12 @@ pub struct Expectations {
     pub release_is_not_an_attempt: bool,
     /// A removed group's depths are zero. If not, as in a log, every stored message waits for the group's return.
     pub removing_a_group_drops_its_backlog: bool,
+    /// A group can be removed. If not, that must be refused, and change nothing.
+    pub removes_groups: bool,
+    /// A message can have a delay. If not, one that has must be refused.
+    pub takes_delays: bool,
+    /// Any consumer may get any message. If not, as where each owns partitions, an expired lease returns to its owner.
+    pub consumers_share_messages: bool,
 }
 
 impl Default for Expectations {
@@ -44,6 +50,9 @@ impl Default for Expectations {
             refuses_stale_acks: true,
             release_is_not_an_attempt: true,
             removing_a_group_drops_its_backlog: true,
+            removes_groups: true,
+            takes_delays: true,
+            consumers_share_messages: true,
         }
     }
 }

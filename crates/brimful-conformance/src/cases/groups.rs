@@ -72,6 +72,11 @@ pub async fn removing_a_group_leaves_the_others(case: Case) {
     let received = gone.receive(2).await;
     gone.settle(&received[1], gone.dead_or(Verdict::retry(LONG))).await;
     let queue = case.queue.clone().with_group("gone");
+    if !case.expects().removes_groups {
+        assert_eq!(queue.remove_group().await.unwrap_err().kind(), ErrorKind::Unsupported);
+        assert_eq!(queue.groups().await.unwrap(), ["gone", "kept"]);
+        return gone.settle(&received[0], Verdict::Ack).await;
+    }
     queue.remove_group().await.unwrap();
     assert_eq!(queue.remove_group().await.unwrap_err().kind(), ErrorKind::NotFound);
     assert_eq!(gone.try_settle(&received[0], Verdict::Release).await, Outcome::Lost);

@@ -50,7 +50,7 @@ pub async fn a_stale_receipt_is_lost_and_changes_nothing(case: Case) {
     case.publish_bodies(&["a"]).await;
     let slow = case.subscribe(SHORT).await;
     let stale = slow.receive_one().await;
-    let source = case.subscribe(LONG).await;
+    let source = case.successor_of(&slow).await;
     let current = source.receive_one().await;
     assert!(stale.receipt != current.receipt || (!case.expects().unique_receipts && stale.attempt != current.attempt));
     assert_eq!(slow.inner.extend(&[&stale]).await, [Outcome::Lost]);
@@ -70,7 +70,7 @@ pub async fn a_stale_acknowledgement_is_refused_or_ends_the_message(case: Case) 
         return;
     }
     let stale = slow.receive_one().await;
-    let source = case.subscribe(LONG).await;
+    let source = case.successor_of(&slow).await;
     let current = source.receive_one().await;
     let outcomes = [slow.try_settle(&stale, Verdict::Ack).await, source.try_settle(&current, dead()).await];
     if outcomes == [Outcome::Applied, Outcome::Applied] && !case.capabilities().exact_depths {

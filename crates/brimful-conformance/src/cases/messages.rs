@@ -136,7 +136,7 @@ pub async fn a_long_poll_ends_on_the_stop_signal(case: Case) {
 }
 
 pub async fn a_delayed_message_does_not_hold_up_others(case: Case) {
-    if case.capabilities().always_ordered {
+    if !case.takes_delays() {
         let refusal = case.queue.publish(Message::new("a").with_delay(SHORT)).await.unwrap_err();
         return assert_eq!(refusal.kind(), ErrorKind::InvalidMessage);
     }
@@ -152,7 +152,7 @@ pub async fn a_delayed_message_does_not_hold_up_others(case: Case) {
 pub async fn stats_follow_each_state(case: Case) {
     let (group, began) = (case.queue.group(), Instant::now());
     case.assert_depths(group, [0; 4]).await;
-    let delayed = u64::from(!case.capabilities().always_ordered);
+    let delayed = u64::from(case.takes_delays());
     case.publish((0..delayed).map(|_| Message::new("").with_delay(LONG))).await;
     assert_eq!(case.queue.stats().await.unwrap().oldest_age, None);
     case.publish_bodies(&[""; 10]).await;
@@ -227,6 +227,8 @@ pub async fn messages_outlive_the_connection(case: Case) {
     let mut received = case.receive_published(&source, &ids).await;
     source.settle(&received[0], Verdict::Ack).await;
     source.settle(&received[1], source.dead_or(Verdict::Ack)).await;
+    // A consumer that owns the partition has to leave before another gets anything.
+    let source = case.expects().consumers_share_messages.then_some(source);
     ids.extend(case.publish_bodies(&["leased"]).await);
     received.push(case.subscribe(SHORT).await.receive_one().await);
     // Until the broker notices that this consumer has left, it may push the next message to it.
