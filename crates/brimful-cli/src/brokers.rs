@@ -17,6 +17,7 @@ use crate::workers::{Workers, add_worker_routes};
 
 /// The brokers that a build can leave out: each one's cargo feature, its URL schemes, and whether this build has it.
 const OPTIONAL_BROKERS: [(&str, &[&str], bool); 4] = [
+    ("kafka", &["kafka"], cfg!(feature = "kafka")),
     ("postgres", &["postgres", "postgresql"], cfg!(feature = "postgres")),
     ("rabbitmq", &["amqp", "amqps"], cfg!(feature = "rabbitmq")),
     ("redis", &["redis", "rediss"], cfg!(feature = "redis")),

@@ -17,7 +17,7 @@ const NOBODY: u32 = 65_534;
 
 /// A shell script that runs the server, and stops it when standard input closes, as it does when this process ends.
 /// It then deletes the folder, unless it has read the word `keep`.
-const GUARD: &str = r#"
+pub(crate) const GUARD: &str = r#"
 signal=$1 folder=$2; shift 2
 "$@" </dev/null & server=$!
 read -r word

@@ -8,6 +8,7 @@
 mod cluster;
 mod daemon;
 pub mod fcm;
+mod kafka;
 mod pgbouncer;
 mod ports;
 mod postgres;
@@ -22,6 +23,7 @@ mod tls;
 mod waiting;
 
 pub use self::cluster::Cluster;
+pub use self::kafka::Kafka;
 pub use self::pgbouncer::PgBouncer;
 pub use self::postgres::{Database, Postgres};
 pub use self::proxy::Proxy;

@@ -5,7 +5,7 @@ mod rabbitmq;
 mod sqs;
 
 use brimful_conformance::{Expectations, Fixture};
-use brimful_testbed::{PgBouncer, Postgres, Redis};
+use brimful_testbed::{Kafka, PgBouncer, Postgres, Redis};
 
 macro_rules! brokers {
     ($($name:ident: $fixture:expr,)*) => {
@@ -29,6 +29,7 @@ brokers! {
     redis_list: redis_list(),
     sqs_standard: sqs::standard(),
     sqs_fifo: sqs::fifo(),
+    kafka: kafka(),
 }
 
 /// `url` owns the server or the folder, and keeps it until the case ends.
@@ -67,4 +68,16 @@ fn redis_list() -> Fixture {
     let server = Redis::start();
     at(move || format!("{}?type=list", server.url()))
         .expecting(Expectations { publish_gives_delivery_id: false, ..Expectations::default() })
+}
+
+fn kafka() -> Fixture {
+    let url = Kafka::shared().url();
+    // A group spans topics, so cases in one group would share their rebalances.
+    let open = |broker: &brimful::Broker, name: &str| broker.queue(name).with_group(name).with_create(true);
+    at(move || url.clone()).with_queue(open).expecting(Expectations {
+        removes_groups: false,
+        takes_delays: false,
+        consumers_share_messages: false,
+        ..Expectations::default()
+    })
 }

@@ -6,7 +6,7 @@ use brimful_broker::{Backend, Error, Result};
 
 use super::Broker;
 
-const FEATURES: [&str; 5] = ["memory", "postgres", "redis", "sqlite", "sqs"];
+const FEATURES: [&str; 6] = ["kafka", "memory", "postgres", "redis", "sqlite", "sqs"];
 /// The URL schemes of this build.
 const SCHEMES: &[&str] = &[
     #[cfg(feature = "sqlite")]
@@ -21,6 +21,8 @@ const SCHEMES: &[&str] = &[
     "amqp://",
     #[cfg(feature = "rabbitmq")]
     "amqps://",
+    #[cfg(feature = "kafka")]
+    "kafka://",
     #[cfg(feature = "sqs")]
     "sqs://",
     #[cfg(feature = "postgres")]
@@ -36,6 +38,7 @@ const SCHEMES: &[&str] = &[
 /// | `redis://host:6379`, `rediss://host?ca_file=ca.pem`, `…?cluster=true`, `…?sentinel=NAME` | Redis or Valkey Streams, with the feature `redis`. |
 /// | `redis://host:6379?type=list` | Redis or Valkey lists. |
 /// | `amqp://user:password@host:5672/vhost`, `amqps://…?ca_file=ca.pem` | RabbitMQ, with the feature `rabbitmq`. |
+/// | `kafka://host:9092,host2:9092?security.protocol=ssl` | Apache Kafka, with the feature `kafka`. |
 /// | `sqs://` | Amazon SQS, with the feature `sqs`. The region, credentials and endpoint come from the standard AWS settings. |
 /// | `postgres://user:password@host/database?sslmode=verify-full` | PostgreSQL, with the feature `postgres`. |
 pub async fn connect(url: &str) -> Result<Broker> {
@@ -68,6 +71,8 @@ async fn open(url: &str) -> Result<Arc<dyn Backend>> {
         (scheme @ ("amqp" | "amqps"), _) => {
             Err(Error::settings(format!("this build has no {scheme}:// broker; enable Brimful's feature `rabbitmq`")))
         }
+        #[cfg(feature = "kafka")]
+        ("kafka", rest) => Ok(Arc::new(brimful_kafka::Kafka::open(rest).await?)),
         #[cfg(feature = "sqs")]
         ("sqs", rest) => Ok(Arc::new(brimful_sqs::Sqs::open(rest).await?)),
         #[cfg(feature = "postgres")]

@@ -1,0 +1,175 @@
+//! Converts between Kafka's records and our messages.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use brimful_broker::{Address, Content};
+use bytes::Bytes;
+use compact_str::{CompactString, ToCompactString};
+use rdkafka::Message as _;
+use rdkafka::message::{BorrowedMessage, Headers};
+
+/// Headers with this prefix are ours, and no handler sees them.
+const OURS: &str = "brimful.";
+/// The oldest format whose code can read our other headers on the record.
+pub(crate) const FORMAT: &str = "brimful.format";
+pub(crate) const FORMAT_VERSION: u32 = 1;
+/// On a dead letter and on a redriven record: the message's first id, and the topic and the group that it is for.
+pub(crate) const ID: &str = "brimful.id";
+pub(crate) const TOPIC: &str = "brimful.topic";
+pub(crate) const GROUP: &str = "brimful.group";
+/// Followed by a name in base64: a user's header that has our prefix, or a NUL, at which the client would cut it off.
+const ESCAPED: &str = "brimful.header.";
+const SPRING_TYPE: &str = "__TypeId__";
+/// Tells a handler that the record has no value, which an empty body alone would not.
+const TOMBSTONE: &str = "kafka-tombstone";
+
+/// A record, byte for byte.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Record {
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Bytes>,
+    pub headers: Vec<(String, Option<Vec<u8>>)>,
+}
+
+impl Record {
+    pub fn read(message: &BorrowedMessage<'_>) -> Self {
+        let mut headers = Vec::new();
+        if let Some(all) = message.headers() {
+            for index in 0..all.count() {
+                // The client panics on a name that is not UTF-8, which Kafka's protocol does not allow.
+                let header = catch_unwind(AssertUnwindSafe(|| all.try_get(index))).ok().flatten();
+                headers.extend(header.map(|header| (header.key.to_owned(), header.value.map(<[u8]>::to_vec))));
+            }
+        }
+        Self { key: message.key().map(<[u8]>::to_vec), value: message.payload().map(Bytes::copy_from_slice), headers }
+    }
+
+    pub fn from_content(content: Content, address: &Address) -> Self {
+        let Content { message_type, key, headers, body } = content;
+        let escape = |name: String| match name.starts_with(OURS) || name.contains('\0') {
+            true => format!("{ESCAPED}{}", URL_SAFE_NO_PAD.encode(name)),
+            false => name,
+        };
+        // The type comes last, since of several headers with one name the last counts.
+        let type_header = message_type.map(|name| (address.type_header.to_string(), name.into()));
+        let headers = headers.into_iter().map(|(name, value)| (escape(name), value)).chain(type_header);
+        let headers = headers.map(|(name, value)| (name, Some(value.into_bytes()))).collect();
+        Self { key: key.map(|key| key.as_bytes().to_vec()), value: Some(body), headers }
+    }
+
+    pub fn content(&self, address: &Address) -> Content {
+        let is_type = |(name, value): &(String, Option<Vec<u8>>)| {
+            *name == *address.type_header && value.as_ref().is_some_and(|value| !value.is_empty())
+        };
+        let (type_at, mut content) = (self.headers.iter().rposition(is_type), Content::default());
+        for (index, (name, value)) in self.headers.iter().enumerate() {
+            let value = text(value.as_deref().unwrap_or_default());
+            if type_at == Some(index) {
+                content.message_type = Some(value);
+            } else if let Some(name) = users_name(name) {
+                content.headers.push((name, value.into()));
+            }
+        }
+        content.key = self.key_text();
+        match &self.value {
+            Some(value) => content.body = value.clone(),
+            None => content.headers.push((TOMBSTONE.to_owned(), "true".to_owned())),
+        }
+        if content.message_type.is_none() {
+            let springs = || self.header(SPRING_TYPE).filter(|name| !name.is_empty()).map(Into::into);
+            content.message_type = address.read_type(&content.headers, &content.body).or_else(springs);
+        }
+        content
+    }
+
+    pub fn key_text(&self) -> Option<CompactString> {
+        self.key.as_deref().filter(|key| !key.is_empty()).map(text)
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.headers.iter().rfind(|(candidate, _)| candidate == name)?;
+        str::from_utf8(value.as_deref()?).ok()
+    }
+
+    pub fn is_newer_format(&self) -> bool {
+        self.header(FORMAT).and_then(|version| version.parse::<u32>().ok()).is_some_and(|it| it > FORMAT_VERSION)
+    }
+
+    /// Whether it is a dead letter of this topic, or was redriven to it. A copy on another topic is an ordinary record.
+    pub fn is_marked_for(&self, topic: &str) -> bool {
+        self.header(TOPIC) == Some(topic)
+    }
+
+    /// Replaces our headers with ones that tie it to the address and to this id.
+    pub fn mark_for(&mut self, address: &Address, id: &str) {
+        self.headers.retain(|(name, _)| users_name(name).is_some());
+        self.add(FORMAT, FORMAT_VERSION);
+        self.add(ID, id);
+        self.add(TOPIC, &address.queue);
+        self.add(GROUP, &address.group);
+    }
+
+    pub fn add(&mut self, name: &str, value: impl ToString) {
+        self.headers.push((name.to_owned(), Some(value.to_string().into_bytes())));
+    }
+
+    pub fn size(&self) -> usize {
+        let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
+        let headers =
+            self.headers.iter().map(|(name, value)| size_of::<(String, String)>() + name.len() + length(value));
+        length(&self.key) + self.value.as_ref().map_or(0, Bytes::len) + headers.sum::<usize>()
+    }
+}
+
+/// The name under which a handler sees a header. `None` for one of ours.
+fn users_name(name: &str) -> Option<String> {
+    match name.strip_prefix(ESCAPED) {
+        Some(escaped) => String::from_utf8(URL_SAFE_NO_PAD.decode(escaped).ok()?).ok(),
+        None => (!name.starts_with(OURS)).then(|| name.to_owned()),
+    }
+}
+
+fn text(bytes: &[u8]) -> CompactString {
+    CompactString::from_utf8(bytes).unwrap_or_else(|_| format!("base64:{}", STANDARD.encode(bytes)).into())
+}
+
+/// The id of the record at this place, such as `orders:0:15`.
+pub(crate) fn id_at(topic: &str, partition: i32, offset: i64) -> CompactString {
+    let mut id = CompactString::new(topic);
+    for number in [partition.into(), offset] {
+        id.push(':');
+        id.push_str(&number.to_compact_string());
+    }
+    id
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_publisher_cannot_forge_our_headers() {
+        let address = Address::new("orders");
+        let headers = [(TOPIC, "orders"), (GROUP, "other")].map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let content = Content { headers: headers.to_vec(), ..Content::default() };
+        let mut record = Record::from_content(content.clone(), &address);
+        assert!(!record.is_marked_for("orders"));
+        record.mark_for(&address, "id");
+        assert_eq!((record.header(GROUP), record.content(&address)), (Some("brimful"), content));
+    }
+
+    #[test]
+    fn the_type_is_the_header_then_the_field_then_springs() {
+        let mut record = Record { value: Some("{}".into()), ..Record::default() };
+        let type_of = |record: &Record| record.content(&Address::new("orders")).message_type.unwrap();
+        record.add(SPRING_TYPE, "shop.Paid");
+        assert_eq!(type_of(&record), "shop.Paid");
+        record.value = Some(r#"{"type":"Field"}"#.into());
+        assert_eq!(type_of(&record), "Field");
+        record.add("type", "First");
+        record.add("type", "Last");
+        assert_eq!(type_of(&record), "Last");
+    }
+}
