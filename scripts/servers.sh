@@ -44,16 +44,6 @@ if ! cmp -s scripts/requirements.txt target/python/requirements.txt; then
   cp scripts/requirements.txt target/python/
 fi
 
-# librdkafka is compiled from C, against OpenSSL. Kafka and Spring's producer are jars.
-need cmake cmake "CMake: install the package of that name"
-need pkg-config pkg-config "pkg-config: install the package of that name"
-pkg-config --exists openssl || need openssl-headers libssl-dev "OpenSSL's headers: install libssl-dev"
-need javac default-jdk-headless "a JDK, 17 or later"
-if ! cmp -s crates/brimful-testbed/kafka/pom.xml target/kafka/pom.xml; then
-  need mvn maven "Maven: install the package maven"
-  rm -rf target/kafka
-  mvn --quiet --batch-mode --file crates/brimful-testbed/kafka/pom.xml dependency:copy-dependencies -DoutputDirectory="$PWD/target/kafka"
-  cp crates/brimful-testbed/kafka/pom.xml target/kafka/
-fi
+source scripts/kafka.sh
 
 export AWS_EC2_METADATA_DISABLED=true

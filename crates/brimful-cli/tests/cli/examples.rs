@@ -90,6 +90,7 @@ async fn every_settings_file_in_the_manual_is_valid() {
         let mut check = project.command(crate::support::BINARY);
         check.arg("check").envs([("BRIMFUL_TOKEN", "token"), ("HOOK_SECRET", "whsec_c2VjcmV0")]);
         check.env("REDIS_URL", redis.url());
+        check.env("KAFKA_URL", brimful_testbed::Kafka::shared().url());
         output_of(&mut check, b"").await.succeeded();
     }
 }

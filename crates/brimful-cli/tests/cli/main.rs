@@ -15,6 +15,7 @@ mod exec_routes;
 mod http_failures;
 mod http_routes;
 mod isolation;
+mod kafka;
 mod messages;
 mod once;
 mod once_crashes;

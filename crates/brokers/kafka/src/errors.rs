@@ -45,7 +45,7 @@ fn classify(code: Code) -> (ErrorKind, &'static str) {
         // The fault is not a publisher's, and the same call succeeds once the right is granted.
         Code::TopicAuthorizationFailed => (Unavailable, "grant this user Read or Write on the topic"),
         Code::GroupAuthorizationFailed => (Unavailable, "grant this user Read on the group"),
-        Code::ClusterAuthorizationFailed => (Unavailable, "grant this user the right on the cluster"),
+        Code::ClusterAuthorizationFailed => (Unavailable, "grant this user Write on the topic"),
         Code::UnknownTopic | Code::UnknownTopicOrPartition => (NotFound, "create the topic, or set `create: true`"),
         Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => (TooLarge, "raise the topic's `max.message.bytes`"),
         Code::InvalidRecord => (InvalidMessage, "a compacted topic takes only messages that have a key"),

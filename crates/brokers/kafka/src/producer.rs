@@ -78,7 +78,11 @@ impl Producer {
         results: &mut Vec<Result<(i32, i64)>>,
     ) -> Result<()> {
         let (client, context) = self.client()?;
-        let explain = |error| failed(&format!("store a message in topic {topic:?}"), error, &context);
+        let explain = |error| {
+            // After a fatal error, each record is only said to have been purged.
+            let error = client.client().fatal_error().map_or(error, |(code, _)| KafkaError::MessageProduction(code));
+            failed(&format!("store a message in topic {topic:?}"), error, &context)
+        };
         let mut queued = Vec::with_capacity(chunk.len());
         for (partition, record) in chunk {
             let mut outgoing = FutureRecord::<[u8], [u8]>::to(topic);

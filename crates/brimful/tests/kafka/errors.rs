@@ -1,0 +1,52 @@
+//! Errors that a real broker does not give on demand, from librdkafka's mock.
+
+use std::time::Duration;
+
+use brimful::Queue;
+use brimful_testbed::eventually;
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::DefaultProducerContext;
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+use crate::support::{LONG, Log, depths_become, publish};
+
+async fn on_mock() -> (MockCluster<'static, DefaultProducerContext>, Queue) {
+    let mock = MockCluster::new(1).unwrap();
+    mock.create_topic("orders", 1, 1).unwrap();
+    let queue = brimful::connect(&format!("kafka://{}", mock.bootstrap_servers())).await.unwrap().queue("orders");
+    (mock, queue)
+}
+
+#[tokio::test]
+async fn a_stop_outlasts_commits_that_are_refused_during_a_rebalance() {
+    let ((mock, queue), mut log) = (on_mock().await, Log::new());
+    let running = log.consumer(&queue).start().await.unwrap();
+    publish(&queue, [0], 1).await;
+    depths_become(&queue, [0, 0, 0]).await;
+    // Retrying these takes longer than the second that other brokers get to close.
+    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS; 50];
+    mock.request_errors(RDKafkaApiKey::OffsetCommit, &refusals);
+    publish(&queue, [1], 1).await;
+    assert_eq!(log.take(2).await, [0, 1]);
+    running.drain(LONG).await;
+    let stats = queue.stats().await.unwrap();
+    assert_eq!([stats.ready, stats.in_flight], [Some(0); 2]);
+}
+
+#[tokio::test]
+async fn a_commit_that_keeps_failing_makes_the_consumer_inactive_until_one_succeeds() {
+    let ((mock, queue), mut log, mut incidents) = (on_mock().await, Log::new(), Log::new());
+    let consumer = log.consumer(&queue).receive_wait(Duration::from_millis(100));
+    let running = incidents.watching(consumer).start().await.unwrap();
+    publish(&queue, [0], 1).await;
+    log.next().await;
+    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED; 10_000];
+    mock.request_errors(RDKafkaApiKey::OffsetCommit, &refusals);
+    incidents.expect("grant this user Read on the group").await;
+    eventually("it is inactive", async || !running.is_active()).await;
+    mock.clear_request_errors(RDKafkaApiKey::OffsetCommit);
+    publish(&queue, [1], 1).await;
+    depths_become(&queue, [0, 0, 0]).await;
+    eventually("it is active", async || running.is_active()).await;
+    assert_eq!(log.rest(), [1]);
+}
