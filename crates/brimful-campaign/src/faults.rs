@@ -22,6 +22,7 @@ const RECONNECT_TIME: Duration = Duration::from_secs(1);
 fn kinds(plan: &Plan) -> Vec<&'static str> {
     let of_broker: &[&str] = match plan.broker {
         _ if plan.is_planted => return vec!["fail"],
+        Broker::Kafka => &["cut", "silence", "restart", "rebalance"],
         Broker::Sqlite => &["full disk"],
         Broker::Postgres | Broker::Redis => &["cut", "silence", "restart", "full disk"],
         Broker::Rabbitmq => &["cut", "silence", "restart"],
@@ -58,6 +59,12 @@ pub(crate) async fn inject(plan: &Plan, fixture: &mut Fixture, service: &Service
                 sleep(brief).await;
                 fixture.start_server(server).await.and(Ok(one))?
             }
+            // A server leaves its group in good order and comes back, which excuses no duplicate.
+            "rebalance" => {
+                fixture.drain_server(server).await?;
+                sleep(brief).await;
+                fixture.start_server(server).await.and(Ok(0..0))?
+            }
             "stop" => {
                 fixture.signal(server, Signal::STOP)?;
                 sleep(about_a_lease).await;
@@ -92,6 +99,10 @@ pub(crate) async fn inject(plan: &Plan, fixture: &mut Fixture, service: &Service
                 all
             }
         };
+        // Kafka accepts no commit while a rebalance waits for a member that is gone, so the fault lasts until then.
+        if plan.broker == Broker::Kafka && ["kill", "silence", "restart"].contains(&name) {
+            sleep(plan.lease()).await;
+        }
         recorder.history.lock().faults.push(Fault { name, span: began..recorder.now(), disturbs });
     }
     Ok(())

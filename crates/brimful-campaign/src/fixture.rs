@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use brimful_testbed::{Database, Postgres, RabbitMq, Redis, Relay, Sqs};
+use brimful_testbed::{Database, Kafka, Postgres, RabbitMq, Redis, Relay, Sqs};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use serde_json::json;
@@ -21,6 +21,7 @@ pub(crate) const SERVERS: usize = 3;
 pub(crate) type Urls = Arc<Mutex<[String; SERVERS]>>;
 
 enum RunningBroker {
+    Kafka(Kafka),
     Sqlite,
     Postgres(Postgres, Database),
     RabbitMq(RabbitMq),
@@ -40,7 +41,13 @@ pub(crate) struct Fixture {
 
 impl Fixture {
     pub async fn start(plan: &Plan, service: &str) -> Result<Self> {
+        let mut relays = Vec::new();
         let (broker, port) = match plan.broker {
+            Broker::Kafka => {
+                let server;
+                (server, relays) = Kafka::start_behind_relays(SERVERS);
+                (RunningBroker::Kafka(server), None)
+            }
             Broker::Sqlite => (RunningBroker::Sqlite, None),
             Broker::Postgres => {
                 let server = Postgres::start_durable(&["autovacuum_naptime=15s"]);
@@ -61,7 +68,7 @@ impl Fixture {
                 (RunningBroker::Sqs, Sqs::shared().endpoint().rsplit(':').next().and_then(|it| it.parse().ok()))
             }
         };
-        let relays = port.into_iter().flat_map(|port| [port; SERVERS]).map(Relay::start).collect();
+        relays.extend(port.into_iter().flat_map(|port| [port; SERVERS]).map(Relay::start));
         let folder = tempfile::tempdir_in(DISK_FOLDER)?;
         let mut fixture =
             Self { urls: Urls::default(), servers: Default::default(), relays, broker, plan: plan.clone(), folder };
@@ -93,6 +100,10 @@ impl Fixture {
         });
         let mut store = None;
         let broker = match &self.broker {
+            RunningBroker::Kafka(_) => {
+                (queue["create"], store) = (true.into(), Some("sqlite://brimful.db"));
+                format!("kafka://127.0.0.1:{}?partitions={}", self.relays[server].port(), 2 * SERVERS)
+            }
             RunningBroker::Sqlite => "sqlite://brimful.db".to_owned(),
             RunningBroker::Postgres(_, database) => {
                 format!("postgres://postgres@127.0.0.1:{}/{}", self.relays[server].port(), database.name())
@@ -142,6 +153,14 @@ impl Fixture {
         Ok(())
     }
 
+    /// Stops a server with SIGTERM, and waits until it has ended.
+    pub async fn drain_server(&mut self, server: usize) -> Result<()> {
+        self.signal(server, Signal::TERM)?;
+        let (child, _) = self.servers[server].as_mut().context("the server has ended")?;
+        let status = child.wait().await?;
+        if status.success() { Ok(()) } else { bail!("a server's drain ended with {status}") }
+    }
+
     pub fn pid(&self, server: usize) -> Result<u32> {
         self.servers[server].as_ref().and_then(|(child, _)| child.id()).context("the server has ended")
     }
@@ -158,6 +177,7 @@ impl Fixture {
     /// The disk stays full until the broker is restarted.
     pub fn fill_broker_disk(&self) {
         let pids = match &self.broker {
+            RunningBroker::Kafka(_) => Vec::new(),
             RunningBroker::Postgres(server, _) => server.pids(),
             RunningBroker::Redis(server) => vec![server.pid()],
             RunningBroker::RabbitMq(_) => Vec::new(),
@@ -169,6 +189,7 @@ impl Fixture {
 
     pub fn kill_broker(&mut self) {
         match &mut self.broker {
+            RunningBroker::Kafka(server) => server.kill(),
             RunningBroker::Postgres(server, _) => server.kill(),
             RunningBroker::RabbitMq(server) => server.kill(),
             RunningBroker::Redis(server) => server.kill(),
@@ -178,6 +199,7 @@ impl Fixture {
 
     pub fn restart_broker(&mut self) {
         match &mut self.broker {
+            RunningBroker::Kafka(server) => server.restart(),
             RunningBroker::Postgres(server, _) => server.restart(),
             RunningBroker::RabbitMq(server) => server.restart(),
             RunningBroker::Redis(server) => server.restart(),
@@ -188,6 +210,8 @@ impl Fixture {
     pub fn stored_bytes(&self) -> Result<f64> {
         let size = |name| self.folder.path().join(name).metadata().map_or(0, |file| file.len());
         Ok(match &self.broker {
+            // A topic grows until its retention, whatever its consumers do, so only the store is measured.
+            RunningBroker::Kafka(_) => (size("brimful.db") + size("brimful.db-wal")) as f64,
             RunningBroker::Postgres(_, database) => {
                 database.run("SELECT pg_database_size(current_database())").parse()?
             }

@@ -27,6 +27,8 @@ use self::service::Service;
 
 /// This is short, so that a fault can outlast it.
 const FAULT_LEASE: Duration = Duration::from_secs(3);
+/// Kafka allows no shorter session timeout.
+const KAFKA_FAULT_LEASE: Duration = Duration::from_secs(6);
 const SOAK_LEASE: Duration = Duration::from_secs(30);
 /// The SQS emulator is slow, so its number of messages is divided by this.
 const SQS_SLOWDOWN: usize = 50;
@@ -40,6 +42,7 @@ pub enum Broker {
     Redis,
     Sqs,
     Rabbitmq,
+    Kafka,
 }
 
 /// One campaign.
@@ -60,7 +63,11 @@ pub struct Plan {
 
 impl Plan {
     fn lease(&self) -> Duration {
-        if self.soak.is_some() { SOAK_LEASE } else { FAULT_LEASE }
+        match self.broker {
+            _ if self.soak.is_some() => SOAK_LEASE,
+            Broker::Kafka => KAFKA_FAULT_LEASE,
+            _ => FAULT_LEASE,
+        }
     }
 
     /// Runs the campaign. This blocks, and starts its own runtime.

@@ -20,6 +20,11 @@ fn on_sqlite() {
 }
 
 #[test]
+fn on_kafka() {
+    holds(&plan(Broker::Kafka, 4000, 9));
+}
+
+#[test]
 fn on_postgres() {
     holds(&plan(Broker::Postgres, 4000, 9));
 }
