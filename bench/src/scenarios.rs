@@ -4,7 +4,7 @@ use brimful_bench_common::measure::Sample;
 use clap::builder::PossibleValuesParser;
 
 use crate::contenders::{
-    Backlog, Contender, Crowd, Feature, OnPostgres, OnPush, OnRabbitMq, OnRedis, OnSqs, Scheduling, Worker,
+    Backlog, Contender, Crowd, Feature, OnKafka, OnPostgres, OnPush, OnRabbitMq, OnRedis, OnSqs, Scheduling, Worker,
 };
 
 /// FCM's default quota, in pushes a second.
@@ -13,6 +13,8 @@ const FCM_QUOTA: f64 = 10_000.0;
 const FEWEST_SQS_CALLS: f64 = 0.2;
 /// The SQS skew load, which `--quick` does not reduce: a shorter run would be mostly its last slow message.
 const SQS_SKEW_MESSAGES: usize = 8000;
+/// Three messages for each key, and enough that the time to join the group is small beside the run.
+const KAFKA_SKEW_MESSAGES: usize = 30_000;
 /// Enough recipients to outlast the sender's ramp and the measurement after it.
 const PUSH_LATENCY_RECIPIENTS: usize = 400_000;
 
@@ -62,7 +64,7 @@ impl Scenario {
     pub fn rounds(&self, asked: usize) -> usize {
         match self.name {
             "push-latency" => 1,
-            "auto" | "lookup-backlog" | "python-worker" | "skew" | "sqs-skew" | "sqs-calls" => asked.min(3),
+            "auto" | "kafka-skew" | "lookup-backlog" | "python-worker" | "skew" | "sqs-skew" | "sqs-calls" => asked.min(3),
             _ => asked,
         }
     }
@@ -86,7 +88,7 @@ fn latency_ratio(ours: Sample, theirs: Sample) -> f64 {
 
 /// `messages` is the standard load. A slow contender gets a fraction of it, so that its trial stays short.
 pub fn all(messages: usize) -> Vec<Scenario> {
-    let parts = [embedded, redis, sqs, postgres, scheduling, tracking, workers, push]
+    let parts = [embedded, redis, sqs, postgres, kafka, scheduling, tracking, workers, push]
         .into_iter()
         .flat_map(|part| part(messages));
     parts.chain([rabbitmq(messages / 2), http_route(messages), once_crowd()]).collect()
@@ -123,6 +125,40 @@ fn http_route(messages: usize) -> Scenario {
         ],
         ratios: vec![Ratio::against("direct", "http-route/direct", 0.5)],
     }
+}
+
+fn kafka(messages: usize) -> Vec<Scenario> {
+    // The standard load would take little longer than joining the group.
+    let long = |who| Contender::Kafka { who, messages: messages * 5 };
+    vec![
+        Scenario {
+            name: "kafka",
+            contenders: vec![
+                ("brimful", long(OnKafka::Brimful { ordered: false })),
+                ("bare", long(OnKafka::Bare)),
+                ("brimful, ordered", long(OnKafka::Brimful { ordered: true })),
+                ("parallel-consumer", long(OnKafka::ParallelConsumer)),
+            ],
+            ratios: vec![
+                Ratio::against("bare", "kafka/bare", 0.8),
+                Ratio {
+                    between: vec!["brimful, ordered", "parallel-consumer"],
+                    ..Ratio::against("parallel-consumer", "kafka/parallel-consumer", 3.0)
+                },
+            ],
+        },
+        Scenario {
+            name: "kafka-skew",
+            contenders: vec![("brimful", Contender::Kafka { who: OnKafka::Skewed, messages: KAFKA_SKEW_MESSAGES })],
+            ratios: vec![Ratio {
+                name: "kafka-skew/ideal",
+                target: Target::AtLeast(0.95),
+                between: vec!["brimful"],
+                of: |all| all[0].busy_slots.unwrap_or(f64::NAN),
+                memory_target: None,
+            }],
+        },
+    ]
 }
 
 fn scheduling(messages: usize) -> Vec<Scenario> {

@@ -8,12 +8,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use brimful_bench_common::measure::Sample;
-use brimful_testbed::{Postgres, RabbitMq, Redis};
+use brimful_testbed::{Kafka, Postgres, RabbitMq, Redis};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::child;
-use crate::contenders::{Contender, Emulator, OnPush, OnRabbitMq, OnRedis, OnSqs, http};
+use crate::contenders::{Contender, Emulator, OnKafka, OnPush, OnRabbitMq, OnRedis, OnSqs, http};
 
 // The arguments of a trial's process, which can also be given by hand for profiling.
 #[derive(clap::Args)]
@@ -46,6 +46,7 @@ impl TrialArgs {
             (&Contender::HttpRoute { messages }, Some(port), _, Some(url)) => {
                 http::through_brimful(port, url, messages)?
             }
+            (&Contender::Kafka { who, messages }, .., Some(address)) => who.run(address, messages)?,
             (&Contender::HttpDirect { messages }, .., Some(url)) => {
                 Runtime::new()?.block_on(http::directly(url, messages))?
             }
@@ -63,6 +64,7 @@ impl TrialArgs {
 /// Installs or builds what these contenders need, and nothing else.
 pub fn prepare<'a>(contenders: impl Iterator<Item = &'a Contender>) -> Result<()> {
     let needs = |contender: &Contender| match contender {
+        Contender::Kafka { who, .. } => who.needs(),
         Contender::Redis { who, .. } => who.needs(),
         Contender::Postgres { who, .. } => who.needs(),
         Contender::Sqs { .. } => &["sqs"],
@@ -87,6 +89,7 @@ pub struct Fixture {
     rabbitmq: OnceCell<RabbitMq>,
     folder: TempDir,
     postgres: LazyCell<Postgres>,
+    kafka: LazyCell<Kafka>,
 }
 
 impl Fixture {
@@ -95,7 +98,7 @@ impl Fixture {
         let folder = tempfile::tempdir_in(std::env::current_exe()?.parent().context("the benchmark has no folder")?)?;
         // The server is sized as for production. Every commit is synced, and autovacuum runs.
         let postgres: fn() -> _ = || Postgres::start_durable(&["shared_buffers=1GB", "max_wal_size=8GB"]);
-        Ok(Self { rabbitmq: OnceCell::new(), folder, postgres: LazyCell::new(postgres) })
+        Ok(Self { rabbitmq: OnceCell::new(), folder, postgres: LazyCell::new(postgres), kafka: LazyCell::new(Kafka::start_for_speed) })
     }
 
     fn file(&self, index: usize) -> PathBuf {
@@ -139,6 +142,10 @@ impl Fixture {
             let calls_before = sqs.calls()?;
             let sample = child::sample(command.args(["--port", &sqs.port.to_string()]))?;
             return Ok(Sample { billed_calls: Some((sqs.calls()? - calls_before) / messages as f64), ..sample });
+        }
+        if let Contender::Kafka { messages, .. } = *contender {
+            OnKafka::load(&self.kafka.address(), messages)?;
+            return child::sample(command.args(["--url", &self.kafka.address()]));
         }
         if let Contender::Postgres { .. } = contender {
             // This kind of copy ends with a checkpoint, so no trial pays for it.

@@ -4,6 +4,7 @@ mod auto;
 mod bare;
 mod bullmq;
 pub mod http;
+mod kafka;
 mod once_crowd;
 mod ours;
 mod postgres;
@@ -21,6 +22,7 @@ use brimful_bench_common::measure::Sample;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
+pub use self::kafka::OnKafka;
 pub use self::once_crowd::Crowd;
 pub use self::postgres::OnPostgres;
 pub use self::push::OnPush;
@@ -52,6 +54,7 @@ pub enum Contender {
     Crowd(Crowd),
     HttpRoute { messages: usize },
     HttpDirect { messages: usize },
+    Kafka { who: OnKafka, messages: usize },
     Push { who: OnPush, messages: usize },
     RabbitMq { who: OnRabbitMq, messages: usize },
     Redis { who: OnRedis, messages: usize },

@@ -135,8 +135,12 @@ pub async fn skew(file: &Path, messages: usize) -> Result<Sample> {
     consume_skewed_load(open(&url(file)).await?, messages).await
 }
 
-/// Also measures how busy the slots are while a backlog remains, which is until the last message starts.
 pub async fn consume_skewed_load(queue: Queue, messages: usize) -> Result<Sample> {
+    consume_skewed_with(queue.consumer(), messages).await
+}
+
+/// Also measures how busy the slots are while a backlog remains, which is until the last message starts.
+pub async fn consume_skewed_with(consumer: Consumer, messages: usize) -> Result<Sample> {
     let (ledger, durations) = (Ledger::new(messages), &*skewed_durations(messages).leak());
     let runs: &Mutex<Vec<(Instant, Instant)>> = Box::leak(Box::default());
     let handler = move |order: Order| async move {
@@ -146,7 +150,7 @@ pub async fn consume_skewed_load(queue: Queue, messages: usize) -> Result<Sample
         runs.lock().expect("no handler panics").push((start, Instant::now()));
         Ok(())
     };
-    let (began, sample) = consume(queue.consumer().on(TYPE, handler), messages).await?;
+    let (began, sample) = consume(consumer.on(TYPE, handler), messages).await?;
     let runs = runs.lock().expect("no handler panics");
     let backlog_ends = runs.iter().map(|(start, _)| *start).max().unwrap_or(began);
     let busy: Duration = runs.iter().map(|(start, end)| *end.min(&backlog_ends) - *start).sum();
