@@ -25,16 +25,8 @@ fi
 need pgbouncer pgbouncer "PgBouncer: install the package of that name"
 
 source scripts/rabbitmq.sh
-
-# The jars of a Spring AMQP producer.
-need javac default-jdk-headless "a JDK, 17 or later"
-if ! cmp -s crates/brimful-testbed/spring-amqp/pom.xml target/spring-amqp/pom.xml; then
-  need mvn maven "Maven: install the package maven"
-  rm -rf target/spring-amqp
-  mvn --batch-mode --quiet --file crates/brimful-testbed/spring-amqp/pom.xml dependency:copy-dependencies \
-    -DoutputDirectory="$PWD/target/spring-amqp"
-  cp crates/brimful-testbed/spring-amqp/pom.xml target/spring-amqp/
-fi
+fetch_jars crates/brimful-testbed/spring-amqp/pom.xml target/spring-amqp
+source scripts/kafka.sh
 
 # The SQS emulator, the third-party clients that the tests use, and the Python linters.
 if ! cmp -s scripts/requirements.txt target/python/requirements.txt; then
@@ -43,7 +35,5 @@ if ! cmp -s scripts/requirements.txt target/python/requirements.txt; then
   target/python/bin/pip install --quiet --disable-pip-version-check --requirement scripts/requirements.txt
   cp scripts/requirements.txt target/python/
 fi
-
-source scripts/kafka.sh
 
 export AWS_EC2_METADATA_DISABLED=true

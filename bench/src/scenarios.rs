@@ -64,7 +64,9 @@ impl Scenario {
     pub fn rounds(&self, asked: usize) -> usize {
         match self.name {
             "push-latency" => 1,
-            "auto" | "kafka-skew" | "lookup-backlog" | "python-worker" | "skew" | "sqs-skew" | "sqs-calls" => asked.min(3),
+            "auto" | "kafka-skew" | "lookup-backlog" | "python-worker" | "skew" | "sqs-skew" | "sqs-calls" => {
+                asked.min(3)
+            }
             _ => asked,
         }
     }

@@ -98,7 +98,12 @@ impl Fixture {
         let folder = tempfile::tempdir_in(std::env::current_exe()?.parent().context("the benchmark has no folder")?)?;
         // The server is sized as for production. Every commit is synced, and autovacuum runs.
         let postgres: fn() -> _ = || Postgres::start_durable(&["shared_buffers=1GB", "max_wal_size=8GB"]);
-        Ok(Self { rabbitmq: OnceCell::new(), folder, postgres: LazyCell::new(postgres), kafka: LazyCell::new(Kafka::start_for_speed) })
+        Ok(Self {
+            rabbitmq: OnceCell::new(),
+            folder,
+            postgres: LazyCell::new(postgres),
+            kafka: LazyCell::new(Kafka::start_for_speed),
+        })
     }
 
     fn file(&self, index: usize) -> PathBuf {

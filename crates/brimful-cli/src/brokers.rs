@@ -16,7 +16,7 @@ use crate::targets::{Guarantees, Targets, add_push_route};
 use crate::workers::{Workers, add_worker_routes};
 
 /// The brokers that a build can leave out: each one's cargo feature, its URL schemes, and whether this build has it.
-const OPTIONAL_BROKERS: [(&str, &[&str], bool); 4] = [
+const OPTIONAL_BROKERS: [(&str, &[&str], bool); 5] = [
     ("kafka", &["kafka"], cfg!(feature = "kafka")),
     ("postgres", &["postgres", "postgresql"], cfg!(feature = "postgres")),
     ("rabbitmq", &["amqp", "amqps"], cfg!(feature = "rabbitmq")),

@@ -143,10 +143,10 @@ pub(super) struct Queue {
     /// SQS: the envelopes to open, of sns and eventbridge.
     #[schemars(with = "Option<Vec<Word>>")]
     pub unwrap: Option<Vec<Text>>,
-    /// SQS, RabbitMQ: create the queue and its dead-letter queue if they are missing.
+    /// SQS, RabbitMQ, Kafka: create the queue and its dead-letter queue if they are missing.
     #[schemars(with = "Option<Flag>")]
     pub create: Option<Text>,
-    /// By default, on SQS the target of the queue's redrive policy, and on RabbitMQ NAME-dlq.
+    /// By default, on SQS the target of the queue's redrive policy, and NAME-dlq on RabbitMQ, or on Kafka with `create`.
     #[serde(default, deserialize_with = "Text::even_if_blank")]
     #[schemars(with = "Option<Word>")]
     pub dead_letter_queue: Option<Text>,

@@ -42,7 +42,7 @@ impl Broker {
         self.store.named(name.as_ref()).once("once")
     }
 
-    /// The names of the queues that this broker knows, sorted. RabbitMQ, Redis and SQS give none.
+    /// The names of the queues that this broker knows, sorted. Kafka, RabbitMQ, Redis and SQS give none.
     pub async fn queues(&self) -> Result<Vec<String>> {
         self.backend.queues().await
     }

@@ -43,15 +43,15 @@ impl Queue {
         self.with_option_if_taken("unwrap", &names.collect::<Vec<_>>().join(","))
     }
 
-    /// With `true`, a missing SQS or RabbitMQ queue and its dead-letter queue are created by the first publisher or
-    /// consumer. The other built-in brokers always create a missing queue.
+    /// With `true`, a missing queue on SQS, RabbitMQ or Kafka and its dead-letter queue are created when first
+    /// needed. The other built-in brokers always create a missing queue.
     #[must_use]
     pub fn with_create(self, create: bool) -> Self {
         self.with_option_if_taken("create", &create.to_string())
     }
 
     /// Names the queue that takes this one's dead letters. The default is the target of its redrive policy on SQS, and
-    /// `NAME-dlq` on RabbitMQ.
+    /// `NAME-dlq` on RabbitMQ, or on Kafka with [`with_create`](Self::with_create).
     #[must_use]
     pub fn with_dead_letter_queue(self, name: impl AsRef<str>) -> Self {
         self.with_option_if_taken("dead_letter_queue", name.as_ref())

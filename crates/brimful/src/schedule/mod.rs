@@ -115,7 +115,7 @@ pub struct Scheduler {
 impl Queue {
     /// Begins to publish the schedule's ticks to this queue. Call it inside a Tokio runtime, on as many servers as you like.
     ///
-    /// The broker's clock decides when a tick is due, and each tick is one message. On SQS the schedule is kept in the queue's
+    /// The broker's clock decides when a tick is due, and each tick is one message. On SQS, RabbitMQ and Kafka the schedule is kept in the queue's
     /// [store](Self::with_store) instead, and a crash may repeat a tick. A new schedule, or one whose timing has changed, has no
     /// ticks before its start. If the broker fails, that is logged, and the ticks follow once it is back.
     pub fn start_schedule(&self, schedule: Schedule) -> Result<Scheduler> {
