@@ -24,6 +24,10 @@ if [ -z "${BRIMFUL_POSTGRES_BIN:-}" ]; then
 fi
 need pgbouncer pgbouncer "PgBouncer: install the package of that name"
 
+source scripts/rabbitmq.sh
+fetch_jars crates/brimful-testbed/spring-amqp/pom.xml target/spring-amqp
+source scripts/kafka.sh
+
 # The SQS emulator, the third-party clients that the tests use, and the Python linters.
 if ! cmp -s scripts/requirements.txt target/python/requirements.txt; then
   need python3 python3-venv "Python 3.11 or later, with its venv module"

@@ -4,10 +4,12 @@ mod auto;
 mod bare;
 mod bullmq;
 pub mod http;
+mod kafka;
 mod once_crowd;
 mod ours;
 mod postgres;
 mod push;
+mod rabbitmq;
 mod redis;
 mod scheduling;
 mod sqs;
@@ -20,9 +22,11 @@ use brimful_bench_common::measure::Sample;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
+pub use self::kafka::OnKafka;
 pub use self::once_crowd::Crowd;
 pub use self::postgres::OnPostgres;
 pub use self::push::OnPush;
+pub use self::rabbitmq::OnRabbitMq;
 pub use self::redis::{OnRedis, Worker};
 pub use self::scheduling::{Feature, Scheduling};
 pub use self::sqs::{Emulator, OnSqs};
@@ -50,7 +54,9 @@ pub enum Contender {
     Crowd(Crowd),
     HttpRoute { messages: usize },
     HttpDirect { messages: usize },
+    Kafka { who: OnKafka, messages: usize },
     Push { who: OnPush, messages: usize },
+    RabbitMq { who: OnRabbitMq, messages: usize },
     Redis { who: OnRedis, messages: usize },
     Sqs { who: OnSqs, messages: usize },
     Postgres { who: OnPostgres, messages: usize },

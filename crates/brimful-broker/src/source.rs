@@ -53,7 +53,18 @@ pub trait Source: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Tidies up after a drain, if there is time left. Nothing may depend on this call.
+    /// Returns when leases have been lost before their time, as with a connection. The engine then extends all that it holds,
+    /// to learn which, and stops their handlers. It calls this again each time, and may drop the future.
+    async fn leases_lost(&self) {
+        std::future::pending().await
+    }
+
+    /// Why part of the queue stands still though the broker answers, as when a partition is paused. Health shows it.
+    fn warning(&self) -> Option<String> {
+        None
+    }
+
+    /// Tidies up after a drain, if there is time left. No message may be lost for want of this call.
     async fn close(&self) {}
 }
 

@@ -27,9 +27,13 @@ use self::service::Service;
 
 /// This is short, so that a fault can outlast it.
 const FAULT_LEASE: Duration = Duration::from_secs(3);
+/// Kafka allows no shorter session timeout.
+const KAFKA_FAULT_LEASE: Duration = Duration::from_secs(6);
 const SOAK_LEASE: Duration = Duration::from_secs(30);
 /// The SQS emulator is slow, so its number of messages is divided by this.
 const SQS_SLOWDOWN: usize = 50;
+/// Likewise for RabbitMQ, whose node has one scheduler here.
+const RABBITMQ_SLOWDOWN: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Broker {
@@ -37,6 +41,8 @@ pub enum Broker {
     Postgres,
     Redis,
     Sqs,
+    Rabbitmq,
+    Kafka,
 }
 
 /// One campaign.
@@ -57,7 +63,11 @@ pub struct Plan {
 
 impl Plan {
     fn lease(&self) -> Duration {
-        if self.soak.is_some() { SOAK_LEASE } else { FAULT_LEASE }
+        match self.broker {
+            _ if self.soak.is_some() => SOAK_LEASE,
+            Broker::Kafka => KAFKA_FAULT_LEASE,
+            _ => FAULT_LEASE,
+        }
     }
 
     /// Runs the campaign. This blocks, and starts its own runtime.
@@ -88,7 +98,7 @@ struct Args {
     brokers: Vec<Broker>,
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// Messages for each broker; the slow SQS emulator gets a fiftieth of this
+    /// Messages for each broker; the slow SQS emulator gets a fiftieth of this, and RabbitMQ a fifth
     #[arg(long, default_value_t = 340_000)]
     messages: usize,
     /// Faults for each broker
@@ -111,7 +121,11 @@ pub fn main(program: &[OsString], words: impl IntoIterator<Item = OsString>) -> 
         program: program.to_vec(),
         broker,
         seed,
-        messages: if broker == Broker::Sqs { messages / SQS_SLOWDOWN } else { messages },
+        messages: match broker {
+            Broker::Sqs => messages / SQS_SLOWDOWN,
+            Broker::Rabbitmq => messages / RABBITMQ_SLOWDOWN,
+            _ => messages,
+        },
         faults,
         is_planted: plant,
         soak: soak.map(|minutes| Duration::from_secs(minutes * 60)),

@@ -16,8 +16,10 @@ use crate::targets::{Guarantees, Targets, add_push_route};
 use crate::workers::{Workers, add_worker_routes};
 
 /// The brokers that a build can leave out: each one's cargo feature, its URL schemes, and whether this build has it.
-const OPTIONAL_BROKERS: [(&str, &[&str], bool); 3] = [
+const OPTIONAL_BROKERS: [(&str, &[&str], bool); 5] = [
+    ("kafka", &["kafka"], cfg!(feature = "kafka")),
     ("postgres", &["postgres", "postgresql"], cfg!(feature = "postgres")),
+    ("rabbitmq", &["amqp", "amqps"], cfg!(feature = "rabbitmq")),
     ("redis", &["redis", "rediss"], cfg!(feature = "redis")),
     ("sqs", &["sqs"], cfg!(feature = "sqs")),
 ];
@@ -80,6 +82,7 @@ impl<'a> Brokers<'a> {
             .with_body_field(&settings.body_field)
             .with_broadcast(settings.broadcast)
             .with_keep_finished(settings.keep_finished)
+            .with_single_active_consumer(settings.ordered)
             .with_create(settings.create);
         if !settings.keep_finished.is_zero() {
             queue.check().with_context(|| self.settings.location(settings.line))?;
@@ -341,7 +344,9 @@ mod tests {
     #[test]
     fn a_broker_that_was_left_out_names_the_binary_s_feature_and_no_password() {
         let none_built = OPTIONAL_BROKERS.map(|(feature, schemes, _)| (feature, schemes, false));
-        for (scheme, feature) in [("REDISS", "redis"), ("postgresql", "postgres"), ("sqs", "sqs")] {
+        for (scheme, feature) in
+            [("REDISS", "redis"), ("postgresql", "postgres"), ("amqps", "rabbitmq"), ("sqs", "sqs")]
+        {
             let error = missing_broker(&format!("{scheme}://me:hunter2@host"), &none_built).unwrap().to_string();
             assert!(error.ends_with(&format!("`--features {feature}`")) && !error.contains("hunter2"), "{error}");
         }

@@ -43,17 +43,25 @@ impl Queue {
         self.with_option_if_taken("unwrap", &names.collect::<Vec<_>>().join(","))
     }
 
-    /// With `true`, a missing SQS queue and its dead-letter queue are created by the first publisher or consumer. The
-    /// other built-in brokers always create a missing queue.
+    /// With `true`, a missing queue on SQS, RabbitMQ or Kafka and its dead-letter queue are created when first
+    /// needed. The other built-in brokers always create a missing queue.
     #[must_use]
     pub fn with_create(self, create: bool) -> Self {
         self.with_option_if_taken("create", &create.to_string())
     }
 
-    /// Names the SQS queue that takes this one's dead letters. The default is the target of its redrive policy.
+    /// Names the queue that takes this one's dead letters. The default is the target of its redrive policy on SQS, and
+    /// `NAME-dlq` on RabbitMQ, or on Kafka with [`with_create`](Self::with_create).
     #[must_use]
     pub fn with_dead_letter_queue(self, name: impl AsRef<str>) -> Self {
         self.with_option_if_taken("dead_letter_queue", name.as_ref())
+    }
+
+    /// With `true`, a RabbitMQ queue has a single active consumer, which [order per key](crate::Consumer::ordered) needs.
+    /// [`with_create`](Self::with_create) then makes it so. Publishers must set it too, since they may be the first.
+    #[must_use]
+    pub fn with_single_active_consumer(self, is_single: bool) -> Self {
+        self.with_option_if_taken("single_active_consumer", &is_single.to_string())
     }
 
     /// These options mean nothing to other brokers, and a program may set them whatever its URL.

@@ -84,6 +84,8 @@ impl Driver {
         let engine = self.guard.engine.clone();
         let mut actions = Vec::new();
         let mut timer = pin!(sleep_until(Instant::now()));
+        let source = self.source.clone();
+        let mut leases_lost = source.leases_lost();
         loop {
             while self.runners.try_join_next().is_some() {}
             let (now, wall_clock, real_now) = (Instant::now(), SystemTime::now(), std::time::Instant::now());
@@ -98,7 +100,10 @@ impl Driver {
             if let Some(spare) = time_to_spare {
                 let last_request = engine.state.lock().last_permit_request();
                 let give_back = async { call_for_permits(engine.router.queue(), last_request?).await.ok() };
-                let _ = guarded(spare.min(LONGEST_CLOSE), join(self.source.close(), give_back)).await;
+                let longest =
+                    if self.source.capabilities().stores_verdicts_later { CALL_TIMEOUT } else { LONGEST_CLOSE };
+                let closing = guarded(spare.min(longest), self.source.close());
+                let _ = join(closing, guarded(spare.min(LONGEST_CLOSE), give_back)).await;
                 return;
             }
             engine.changed.notify_waiters();
@@ -107,6 +112,10 @@ impl Driver {
             }
             tokio::select! {
                 biased;
+                () = &mut leases_lost => {
+                    engine.state.lock().renew_all(Instant::now());
+                    leases_lost = source.leases_lost();
+                }
                 Some(()) = self.calls.next() => consume_budget().await,
                 Some(_) = self.runners.join_next() => {}
                 () = engine.wake_driver.notified() => {}
