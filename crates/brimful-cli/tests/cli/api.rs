@@ -66,7 +66,7 @@ async fn every_refusal_is_a_problem_that_names_the_cause() {
     for (request, status, expected_text) in [
         (server.post("/v1/queues/other/messages", "{}"), 404, "no queue \"other\""),
         (server.get("/v2"), 404, "no such route"),
-        (server.get("/v1/queues/q/messages"), 405, "Allow"),
+        (server.get("/v1/queues/q/batch"), 405, "Allow"),
         (publish().header("Brimful-Type", "t".repeat(257)), 422, "the limit is 256"),
         (publish().header("Brimful-Delay", "5"), 422, "a number and a unit"),
         (publish().header("Idempotency-Key", "k".repeat(257)), 422, "idempotency key must be 1 to 256"),
