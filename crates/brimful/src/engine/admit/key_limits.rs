@@ -81,6 +81,8 @@ struct Remainder {
     spacing: Duration,
     denied: u32,
     until: Instant,
+    /// Until the store has another permit to give, whether or not these are used.
+    refill: Duration,
 }
 
 /// One reply of the store, as it is handed out.
@@ -100,13 +102,16 @@ impl Reply<'_> {
             Kind::Rate(rate) => {
                 let spacing = from_micros(rate.spacing());
                 let wait = if grant.permits == 0 { grant.wait } else { spacing };
-                let usable_for = rate.tolerance() + rate.gap(rate.catch_up(), self.round_trip) - rate.catch_up();
-                Remainder { permits: grant.permits, wait, spacing, denied: 0, until: self.sent_at + usable_for }
+                let gap = rate.gap(rate.catch_up(), self.round_trip);
+                let until = self.sent_at + (rate.tolerance() + gap - rate.catch_up());
+                let refill = if grant.permits == 0 { grant.wait } else { spacing.saturating_add(gap) };
+                Remainder { permits: grant.permits, wait, spacing, denied: 0, until, refill }
             }
             Kind::Concurrency(max) => {
                 let usage = in_use.entry(name.clone()).or_insert(Usage { max, permits: 0, has_changed: false });
                 let (permits, until) = (grant.permits.saturating_sub(usage.permits), self.sent_at + self.lease);
-                Remainder { permits, wait: WAIT_FOR_CONCURRENCY, spacing: Duration::ZERO, denied: 0, until }
+                let (spacing, refill) = (Duration::ZERO, Duration::ZERO);
+                Remainder { permits, wait: WAIT_FOR_CONCURRENCY, spacing, denied: 0, until, refill }
             }
         })
     }
@@ -339,13 +344,19 @@ impl KeyLimits {
                     continue;
                 }
                 let key_wait = remainder.wait;
-                let wait = key_wait.saturating_add(remainder.spacing.saturating_mul(remainder.denied));
+                let own_wait = key_wait.saturating_add(remainder.spacing.saturating_mul(remainder.denied));
                 remainder.denied += 1;
+                // Asking again before every rate has a permit would waste those of one while another is denied, for ever.
+                let other_limits = asked.iter().filter(|(_, other)| other != name);
+                let wait = other_limits
+                    .map(|(limit, other)| reply.remainder(limit.kind, other, &mut self.in_use).refill)
+                    .fold(own_wait, Duration::max);
                 if is_single && is_rate && wait <= LONGEST_LOCAL_WAIT {
                     asks_again_in = Some(wait);
                     return true;
                 }
-                reply.denied.push(Denied { entry: *id, key_wait, wait, is_whole_key: limit.route.is_none() });
+                let is_whole_key = limit.route.is_none() && wait == own_wait;
+                reply.denied.push(Denied { entry: *id, key_wait, wait, is_whole_key });
                 for (_, name) in others {
                     let index = permits.names.iter().position(|held| *held == name);
                     unused.extend(index.map(|index| permits.names.swap_remove(index)));
