@@ -159,6 +159,22 @@ async fn slow_rates_that_cover_one_message_do_not_starve_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn two_rates_for_one_key_that_are_out_of_step_do_not_starve_it() {
+    for (per_second, has_scheduling) in [(20, true), (2, true), (20, false), (2, false)] {
+        let (fleet, spacing) = (Fleet::new(has_scheduling).await, secs(1) / per_second);
+        let limits = Limits::default().rate_per_key(per_second, secs(1));
+        let route = RoutePolicy::default().limits(limits);
+        let _server = fleet.serve(0, |it| it.limits(limits).route_policy("Job", route.clone())).await;
+        // This takes a permit of the queue's rate and none of the route's.
+        publish(&fleet.queue, vec![number(0).with_type("Other").with_key("k")]).await;
+        sleep(spacing / 3).await;
+        fleet.send("k", 1, 0).await;
+        sleep(spacing * 4).await;
+        assert_eq!(fleet.starts.len(), 1, "{per_second}/s, scheduling: {has_scheduling}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn limits_that_are_never_reached_cost_few_calls_and_no_time() {
     let fleet = Fleet::new(true).await;
     fleet.send("", 6400, 10).await;
