@@ -252,3 +252,16 @@ def test_a_reload_that_takes_a_token_s_scope_away_disconnects_its_worker(world: 
     server.reload(with_tokens("new"))
     old.logged("lacks the scope `work`")
     assert new.wait_for("start", id)["attempt"] == 1
+
+
+def test_a_worker_that_was_held_up_still_says_why_it_was_disconnected(world: World, language: str) -> None:
+    def with_token(token: str) -> Any:
+        tokens = [{"token": token, "can": ["work"], "queues": ["jobs"]}]
+        return settings(top={"server": {"listen": "127.0.0.1:0", "token": "admin", "tokens": tokens}})
+
+    server = world.serve_with(with_token("old"))
+    worker = world.worker(language, server.url, "old")
+    # The server's last frame and the connection's end both arrive while the event loop is blocked.
+    worker.wait_for("start", server.publish({"block": 4}))
+    server.reload(with_token("new"))
+    worker.logged("lacks the scope `work`")

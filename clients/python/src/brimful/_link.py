@@ -22,6 +22,8 @@ class Link(asyncio.Protocol):
     def __init__(self, on_record: Callable[[int, int, bytes], None], on_end: Callable[[], None]) -> None:
         self._on_record = on_record
         self._on_end = on_end
+        # The latest connection that has ended. It is set before `on_record` gets the frames that came with that news.
+        self.last_ended = 0
         self._buffer = bytearray()
         self._ended = asyncio.Event()
         self._transport: asyncio.Transport | None = None
@@ -75,11 +77,11 @@ class Link(asyncio.Protocol):
             records.append((kind, connection, bytes(buffer[start + HEADER.size : end])))
             start = end
         del buffer[:start]
-        # A worker that was held up must not start runs whose messages have gone elsewhere meanwhile.
-        ended = {connection for kind, connection, _ in records if kind == Kind.DISCONNECTED}
+        for kind, connection, _ in records:
+            if kind == Kind.DISCONNECTED:
+                self.last_ended = connection
         for kind, connection, payload in records:
-            if kind != Kind.FRAME or connection not in ended:
-                self._on_record(kind, connection, payload)
+            self._on_record(kind, connection, payload)
 
 
 def _spawn(command: list[str], descriptor: int) -> subprocess.Popen[bytes]:

@@ -166,7 +166,8 @@ class Session:
 
     def _on_frame(self, frame: bytes) -> None:
         head, at = read_frame(frame)
-        for run_head in head.runs:
+        # A worker that was held up must not start runs whose messages have gone elsewhere meanwhile.
+        for run_head in head.runs if self.connection > self._link.last_ended else []:
             bodies = []
             for message in run_head.messages:
                 bodies.append(frame[at : (at := at + message.size)])
