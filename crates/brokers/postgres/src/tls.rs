@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use brimful_broker::shared::certificates::read_certificates;
 use brimful_broker::{Error, Result};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
@@ -44,9 +44,7 @@ pub(crate) fn connector(trust: &Trust) -> Result<MakeRustlsConnect> {
 fn roots(file: Option<&str>) -> Result<RootCertStore> {
     let certificates = match file {
         None => rustls_native_certs::load_native_certs().certs,
-        Some(file) => (CertificateDer::pem_file_iter(file).and_then(Iterator::collect)).map_err(|error| {
-            Error::settings(format!("cannot read `sslrootcert` {file}: {error}")).with_source(error, &[])
-        })?,
+        Some(file) => read_certificates("sslrootcert", file)?,
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates);

@@ -12,11 +12,11 @@ use async_compat::Compat;
 use async_rs::traits::Reactor;
 use async_rs::util::RuntimeParts;
 use async_rs::{Runtime, Tokio};
+use brimful_broker::shared::certificates::read_certificates;
 use brimful_broker::{Error, Result};
 use futures_util::Stream;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -34,27 +34,13 @@ pub(crate) type Socket = Compat<Mended<Box<dyn Duplex>>>;
 pub(crate) fn tls_connector(url: &Url) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match &url.ca_file {
-        Some(path) => read_certificates(path)?,
+        Some(path) => read_certificates("ca_file", path)?,
         None => rustls_native_certs::load_native_certs().certs,
     });
     let provider = CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(aws_lc_rs::default_provider()));
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| Error::settings(format!("cannot set up TLS: {error}")))?;
     Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
-}
-
-fn read_certificates(path: &str) -> Result<Vec<CertificateDer<'static>>> {
-    // A PEM text in place of a path may hold a private key.
-    if path.contains("-----BEGIN") {
-        return Err(Error::settings("`ca_file` takes the path of a PEM file, and not its text"));
-    }
-    let certificates: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .map_err(|error| Error::settings(format!("cannot read `ca_file` {path}: {error}")).with_source(error, &[]))?;
-    if certificates.is_empty() {
-        return Err(Error::settings(format!("`ca_file` {path} holds no certificate; it must be in PEM")));
-    }
-    Ok(certificates)
 }
 
 /// Gives the socket, and a second handle through which it can be shut down.

@@ -4,11 +4,11 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use brimful_broker::shared::certificates::read_certificates;
 use brimful_broker::{Error, Result};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
@@ -43,7 +43,8 @@ impl Tls {
             );
             return Ok(Self { provider, trust: None });
         }
-        let pinned = url.ca_file.as_deref().map(read_certificates).transpose()?.unwrap_or_default();
+        let pinned =
+            url.ca_file.as_deref().map(|path| read_certificates("ca_file", path)).transpose()?.unwrap_or_default();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match url.ca_file {
             Some(_) => pinned.clone(),
@@ -61,20 +62,6 @@ impl Tls {
         let builder = builder.map_err(io::Error::other)?.dangerous().with_custom_certificate_verifier(verifier);
         TlsConnector::from(Arc::new(builder.with_no_client_auth())).connect(requested, stream).await
     }
-}
-
-fn read_certificates(path: &str) -> Result<Vec<CertificateDer<'static>>> {
-    // A PEM text in place of a path may hold a private key.
-    if path.contains("-----BEGIN") {
-        return Err(Error::settings("`ca_file` takes the path of a PEM file, and not its text"));
-    }
-    let certificates: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .map_err(|error| Error::settings(format!("cannot read `ca_file` {path}: {error}")).with_source(error, &[]))?;
-    if certificates.is_empty() {
-        return Err(Error::settings(format!("`ca_file` {path} holds no certificate; it must be in PEM")));
-    }
-    Ok(certificates)
 }
 
 /// The names of which the node's certificate must have one. The first is the one to ask the server for.
