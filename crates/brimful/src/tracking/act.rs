@@ -122,6 +122,7 @@ impl Queue {
     }
 
     /// The error that calls on one message give for an id that names none. It says what may have become of the message.
+    #[doc(hidden)]
     pub fn no_such_message(&self, id: &str) -> Error {
         let cause = match self.address.keep_finished {
             Duration::ZERO => "if it has finished, it was not kept: set `keep_finished` to keep finished messages",
