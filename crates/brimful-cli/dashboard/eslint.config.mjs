@@ -1,8 +1,17 @@
 import js from "@eslint/js";
+import hooks from "eslint-plugin-react-hooks";
+import globals from "globals";
+import ts from "typescript-eslint";
 
-// The sources share one scope, of which tsc knows the whole.
 export default [
+  { ignores: ["dist", "src/*.js"] },
   js.configs.recommended,
-  { rules: { "no-undef": "off" } },
-  { files: ["src/*.js"], languageOptions: { sourceType: "script" }, rules: { "no-unused-vars": ["error", { vars: "local" }] } },
+  ...ts.configs.strict.map((config) => ({ ...config, files: ["src/**/*.{ts,tsx}"] })),
+  {
+    files: ["src/**/*.{ts,tsx}"],
+    plugins: { hooks },
+    rules: { "hooks/rules-of-hooks": "error", "hooks/exhaustive-deps": "error", eqeqeq: "error" },
+  },
+  // A test hands some of its functions to the browser.
+  { files: ["**/*.mjs"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
 ];
