@@ -1,3 +1,6 @@
 import { render } from "preact";
+import { ignoreRepeats } from "./lib/repeats";
+import { App } from "./shell/App";
 
-render(<h1>Brimful</h1>, document.body);
+ignoreRepeats();
+render(<App />, document.body.appendChild(document.createElement("div")));
