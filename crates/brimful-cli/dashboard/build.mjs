@@ -27,7 +27,7 @@ for (const [name, text] of files) {
 }
 
 mkdirSync("dist", { recursive: true });
-for (const [name, text] of [...files, ["index.html", readFileSync("src/page.html", "utf8")]]) {
+for (const [name, text] of [...files, ["index.html", readFileSync("src/index.html", "utf8")]]) {
   if (!process.argv.includes("--check")) writeFileSync(`dist/${name}`, text);
   else if (readFileSync(`dist/${name}`, "utf8") !== text) throw new Error(`dist/${name} is old; run \`npm run build\``);
 }

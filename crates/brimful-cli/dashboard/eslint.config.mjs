@@ -4,7 +4,7 @@ import globals from "globals";
 import ts from "typescript-eslint";
 
 export default [
-  { ignores: ["dist", "src/*.js"] },
+  { ignores: ["dist"] },
   js.configs.recommended,
   ...ts.configs.strict.map((config) => ({ ...config, files: ["src/**/*.{ts,tsx}"] })),
   {

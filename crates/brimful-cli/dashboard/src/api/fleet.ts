@@ -37,6 +37,7 @@ export type FindingKind =
   | "unrouted"
   | "disagreement"
   | "lost"
+  | "trim_held"
   | "paused"
   | "dead_letters";
 
@@ -68,7 +69,6 @@ export interface Queue {
   oldest_age_seconds: number | null;
   error: string | null;
   holds: { route: string | null; by: "breaker" | "limit"; count: number }[];
-  trim_held_by: string | null;
   depths_age_seconds: number;
   paused: boolean | null;
   /** What the figures below cover. The depths above are the broker's, so they always cover every server. */

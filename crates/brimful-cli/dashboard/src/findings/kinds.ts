@@ -19,6 +19,7 @@ const LABELS: Record<FindingKind, string> = {
   unrouted: "No route",
   disagreement: "Servers disagree",
   lost: "Messages lost",
+  trim_held: "Trimming held back",
   paused: "Paused",
   dead_letters: "Dead letters",
 };

@@ -11,18 +11,21 @@ export function remedyOf(finding: Finding, queue: Queue): { label: string; href:
   // A route with a star is not a type to filter by.
   const type = finding.route?.endsWith("*") ? undefined : (finding.route ?? undefined);
   const messages = (state?: string) => queueLink(queue.name, "messages", { type, state });
+  const keys = ifTracked("See the keys", queueLink(queue.name, "keys"));
   if (finding.message) return ifTracked("Open the message", messageLink(queue.name, finding.message));
 
   switch (finding.kind) {
     case "handler_down":
-    case "limit":
       return ifTracked("See what waits", messages());
+    case "limit":
+      // A limit on keys is only a notice.
+      return finding.severity === "notice" ? keys : ifTracked("See what waits", messages());
     case "handler_failing":
       return ifTracked("See the failures", messages());
     case "handler_hanging":
       return ifTracked("See what runs", messages("running"));
     case "stuck_key":
-      return ifTracked("See the keys", queueLink(queue.name, "keys"));
+      return keys;
     case "no_worker":
     case "no_server":
     case "unrouted":

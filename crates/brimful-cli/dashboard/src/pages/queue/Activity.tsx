@@ -61,7 +61,6 @@ export function Activity({ queue }: { queue: Queue }) {
         <Stat label="Oldest">{formatDuration(queue.oldest_age_seconds)}</Stat>
       </Stats>
       <Charts queue={queue.name} />
-      {queue.trim_held_by && <Callout>Group {queue.trim_held_by} is furthest behind, and holds trimming back.</Callout>}
     </Panel>
   );
 }
