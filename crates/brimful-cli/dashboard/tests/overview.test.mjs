@@ -26,14 +26,15 @@ describe("the overview", { concurrency: 2 }, () => {
     const queues = Object.fromEntries(
       times(499, (n) => [`queue-${n}`, { routes: n < 440 ? routes : { Job: { worker: true } } }]),
     );
-    queues.last = { ordered: true, retry: { attempts: 100, backoff: "200ms", max_backoff: "1s" }, routes };
+    queues.last = { retry: { attempts: 100, backoff: "200ms", max_backoff: "1s" }, routes };
     const server = await serve({ queues });
     for (let n = 440; n < 499; n++) await server.publish(`queue-${n}`, { type: "Job", body: {} });
-    await server.publish("last", ...times(3, () => ({ key: "acme", body: { status: 500 } })));
+    await server.publish("last", ...times(3, () => ({ body: { status: 500 } })));
     const user = await open(server);
     await user.seesHeading("60 queues need attention");
     await user.sees("58 more like this");
-    await user.hasInView(user.finding("Key stuck"));
+    await user.hasInView(user.finding("Handler failing"));
+    await user.hasInView(user.finding("No worker"));
 
     const rows = user.row("", user.panel("Queues"));
     assert.equal(await rows.count(), 50);

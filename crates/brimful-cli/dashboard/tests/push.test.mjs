@@ -8,9 +8,9 @@ import { scenario, times } from "./support/world.mjs";
 const tokens = (count, start) => times(count, (n) => `${start}-${n}`);
 const tomorrow = () => new Date(Date.now() + 86_400_000);
 
-async function servePush({ t, folder, serve }) {
+async function servePush({ t, folder, serve }, settings) {
   const fcm = await startFcm(t, join(folder, "key.json"));
-  const server = await serve({ push: { credentials: "key.json", endpoint: fcm.url } });
+  const server = await serve({ push: { credentials: "key.json", endpoint: fcm.url, ...settings } });
   const notify = async (title, tokens, fields) =>
     (await server.post("/v1/notifications", { tokens, notification: { title, body: "Hello" }, ...fields })).id;
   const settled = (id) => eventually(async () => (await server.get(`/v1/notifications/${id}`)).pending === 0);
@@ -67,27 +67,20 @@ describe("push", { concurrency: 3 }, () => {
     await user.finding("FCM down").waitFor();
   });
 
-  scenario("cancelled, untitled and undeliverable notifications show their true states", async (world) => {
-    const { server, notify, settled } = await servePush(world);
+  scenario("scheduled, untitled and undeliverable notifications show their true states", async (world) => {
+    const { server, notify } = await servePush(world);
     const untitled = await notify("", ["device"]);
     await notify("Gone", tokens(3, "unregistered"));
     await notify("Later", tokens(4, "device"), { send_at: tomorrow() });
-    const stopped = await notify("Stopped", ["malformed"]);
-    await settled(stopped);
-    await server.call("DELETE", `/v1/notifications/${stopped}`);
 
     const user = await world.open(server, "#/notifications");
-    const states = { Untitled: "Done", Gone: "None delivered", Later: "Scheduled", Stopped: "Cancelled" };
+    const states = { Untitled: "Done", Gone: "None delivered", Later: "Scheduled" };
     for (const [title, state] of Object.entries(states)) await user.sees(state, user.cell(user.row(title), "State"));
     await user.sees(/\d\d:\d\d:\d\d UTC/, user.row("Later"));
     await user.audit("push");
     await user.follow(`Untitled ${untitled}`);
     await user.reads(user.stat("Sent"), "1");
 
-    await user.visit(`#/notifications/${stopped}`);
-    await user.seesHeading("Stopped");
-    assert.equal(await user.find("button", /Resend/).count(), 0);
-    await user.page.goBack();
     await user.follow("Push", user.find("main"));
     await user.follow("Later");
     await user.press("Cancel unsent");
@@ -95,6 +88,27 @@ describe("push", { concurrency: 3 }, () => {
     await user.seesResult("Cancelled 4 recipients.");
     await user.visit("#/notifications/nope");
     await user.seesHeading("Not found");
+  });
+
+  scenario("a cancelled notification says so, and offers no resend", async (world) => {
+    const { server, notify } = await servePush(world, { rate_limit: "2/s", batch_size: 1, workers: 1 });
+    const user = await world.open(server, `#/notifications/${await notify("Sale", tokens(2000, "malformed"))}`);
+    await user.find("button", "Resend failed").waitFor();
+    await user.press("Cancel unsent");
+    await user.answer(/^Cancel 1,\d+ unsent recipients/, "Cancel them");
+    await user.reads(user.page.locator("main .badge"), "Cancelled");
+    assert.equal(await user.find("button", /Resend/).count(), 0);
+  });
+
+  scenario("a resend asks again if more have failed since it asked", async (world) => {
+    const { server, notify } = await servePush(world, { rate_limit: "2/s", batch_size: 1, workers: 1 });
+    const id = await notify("Sale", tokens(2000, "malformed"));
+    const user = await world.open(server, `#/notifications/${id}`);
+    await user.press("Resend failed");
+    const question = await user.find("heading", /^Resend to/).innerText();
+    await eventually(async () => (await server.get(`/v1/notifications/${id}`)).failed > question.match(/\d+/)[0]);
+    await user.answer(question, /^Resend/);
+    await user.sees("More have failed since you were asked.", user.find("dialog"));
   });
 
   scenario("a link keeps the focus while rows arrive above it", async (world) => {

@@ -16,6 +16,8 @@ const browser = () =>
     args: ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
   }));
 
+const wholly = (text) => new RegExp(`^${text.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&")}$`);
+
 class User {
   constructor(page, server) {
     this.page = page;
@@ -37,7 +39,7 @@ class User {
   seesHeading = (name) => this.find("heading", name).waitFor();
   seesResult = (text) => this.sees(text, this.find("log", "Results"));
   /** Waits until the element's whole text is `text`, or matches it. */
-  reads = (locator, text) => locator.and(this.page.getByText(text, { exact: true })).waitFor();
+  reads = (locator, text) => locator.filter({ hasText: text instanceof RegExp ? text : wholly(text) }).waitFor();
   misses = (locator) => locator.first().waitFor({ state: "detached" });
 
   press = (name, within) => this.find("button", name, within).click();

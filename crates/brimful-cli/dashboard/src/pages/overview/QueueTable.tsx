@@ -1,13 +1,13 @@
 import type { Queue } from "../../api/fleet";
 import { Sparkline } from "../../charts/Plot";
-import { Badge, type Status, type Tone } from "../../components/Badge";
+import { Badge, type Status } from "../../components/Badge";
 import { VERBATIM } from "../../components/Form";
 import { Paged } from "../../components/Pager";
 import { Panel } from "../../components/Panel";
 import { Prose } from "../../components/Prose";
 import { Figure } from "../../components/Stats";
 import { type Column, Table } from "../../components/Table";
-import { queueStatus } from "../../findings/kinds";
+import { isTrouble, queueStatus } from "../../findings/kinds";
 import { homeOf } from "../../findings/remedy";
 import { hasOldDepths } from "../../hooks/freshness";
 import { useOverview } from "../../hooks/overview";
@@ -15,8 +15,6 @@ import { linkWith, queueLink, replace, useAddress } from "../../lib/address";
 import { formatDuration } from "../../lib/format";
 
 const PAGE_SIZE = 50;
-/** A working queue and an idle one rank alike, so that rows do not jump as the load comes and goes. */
-const RANKS: Record<Tone, number> = { bad: 0, warn: 1, good: 2, plain: 2 };
 
 type Row = Queue & { status: Status };
 
@@ -47,11 +45,14 @@ const COLUMNS: Column<Row>[] = [
 export function QueueTable() {
   const { queues, findings } = useOverview();
   const { filter = "" } = useAddress().query;
-  const byQueue = Map.groupBy(findings, ({ queue }) => queue);
+  const byQueue = Map.groupBy(findings.filter(isTrouble), ({ queue }) => queue);
+  // Troubled queues come in the order of their findings. The rest keep the settings' order, whatever their load.
+  const ranks = new Map([...byQueue.keys()].map((name, rank) => [name, rank]));
+  const rankOf = ({ name }: Queue) => ranks.get(name) ?? ranks.size;
   const rows = queues
     .filter(({ name }) => name.toLowerCase().includes(filter.trim().toLowerCase()))
     .map((queue) => ({ ...queue, status: queueStatus(queue, byQueue.get(queue.name) ?? []) }))
-    .sort((a, b) => RANKS[a.status.tone] - RANKS[b.status.tone]);
+    .sort((a, b) => rankOf(a) - rankOf(b));
   const empty = filter
     ? "No queue has that in its name."
     : "The settings name no queue. `brimful init` writes a file to start from.";
