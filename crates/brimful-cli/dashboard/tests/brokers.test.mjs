@@ -71,6 +71,6 @@ describe("other brokers", { concurrency: true }, () => {
     await eventually(() => world.handler.handled.length === 3);
     await untilDead(server, "orders", 1);
     await user.follow("Brimful");
-    await user.seesHeading("All is well");
+    await user.reads(user.cell(user.row("orders", user.panel("Queues")), "Dead"), "1");
   });
 });

@@ -10,6 +10,7 @@ describe("liveness", { concurrency: true }, () => {
     const server = await serve({ queues: { orders: { routes } } });
     const user = await open(server);
     await user.seesHeading("All is well");
+    await user.find("img", /^Throughput/).waitFor();
     server.signal("SIGSTOP");
     await user.seesHeading("No news from the server");
     await user.sees(/This page: \d+ s old/, user.staleBar());

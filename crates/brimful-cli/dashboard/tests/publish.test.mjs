@@ -99,6 +99,19 @@ describe("publishing and pausing", { concurrency: 2 }, () => {
     assert.equal((await server.depths("orders")).paused, true);
   });
 
+  scenario("a publish whose answer was lost is not stored twice when it is tried again", async (world) => {
+    const server = await world.serve({ queues: { orders: {} } });
+    const user = await world.open(server, FORM);
+    const loseAnswer = (route) => route.fetch().then(() => route.abort());
+    await user.page.route("**/v1/queues/orders/messages", loseAnswer, { times: 1 });
+    for (const result of ["The action may still have happened.", "Published"]) {
+      await user.press("Publish");
+      await user.answer("Publish anyway?", "Publish anyway");
+      await user.seesResult(result);
+    }
+    assert.equal((await listed(server)).length, 1);
+  });
+
   scenario("Pause works while a publish waits, and the publish ends in an error", async (world) => {
     const { t, routes, serve, open } = world;
     const relay = await startRelay(t, (await startBroker(t, "redis")).url);

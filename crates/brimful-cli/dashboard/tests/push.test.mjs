@@ -111,6 +111,20 @@ describe("push", { concurrency: 3 }, () => {
     await user.sees("More have failed since you were asked.", user.find("dialog"));
   });
 
+  scenario("older notifications are on further pages, whose old address still works", async (world) => {
+    const { server, notify } = await servePush(world);
+    await notify("The oldest", ["device"]);
+    while (!(await server.get("/v1/notifications")).next)
+      await Promise.all(times(10, () => notify("Sale", ["device"])));
+    const user = await world.open(server, "#/notifications");
+    await user.follow("Next page");
+    await user.row("The oldest").waitFor();
+    await user.follow("First page");
+    await user.misses(user.row("The oldest"));
+    await user.visit(`#/older/${(await server.get("/v1/notifications")).next}`);
+    await user.row("The oldest").waitFor();
+  });
+
   scenario("a link keeps the focus while rows arrive above it", async (world) => {
     const { server, notify } = await servePush(world);
     for (const title of ["First", "Second"]) await notify(title, ["device"]);

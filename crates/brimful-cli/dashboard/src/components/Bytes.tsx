@@ -26,7 +26,6 @@ export function Bytes({ name, base64 }: { name: string; base64: string }) {
   const [isWhole, setWhole] = useState(false);
   const [view] = views.has(chosen) ? [chosen] : views.keys();
   const text = useMemo(() => views.get(view ?? "")?.() ?? "", [views, view]);
-  const isCut = !isWhole && text.length > SHOWN_AT_FIRST;
   return (
     <div class="bytes" role="group" aria-label={name}>
       <div class="row">
@@ -40,8 +39,10 @@ export function Bytes({ name, base64 }: { name: string; base64: string }) {
           ))}
         </div>
       </div>
-      {text && <Verbatim text={isCut ? text.slice(0, SHOWN_AT_FIRST) : text} />}
-      {isCut && <Button onClick={() => setWhole(true)}>Show the rest</Button>}
+      {text && <Verbatim text={isWhole ? text : text.slice(0, SHOWN_AT_FIRST)} />}
+      {text.length > SHOWN_AT_FIRST && (
+        <Button onClick={() => setWhole(!isWhole)}>{isWhole ? "Show only the start" : "Show the rest"}</Button>
+      )}
     </div>
   );
 }

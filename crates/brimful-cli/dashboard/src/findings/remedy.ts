@@ -12,6 +12,7 @@ export function remedyOf(finding: Finding, queue: Queue): { label: string; href:
   const type = finding.route?.endsWith("*") ? undefined : (finding.route ?? undefined);
   const messages = (state?: string) => queueLink(queue.name, "messages", { type, state });
   const keys = ifTracked("See the keys", queueLink(queue.name, "keys"));
+  const dead = { label: "See the dead letters", href: queueLink(queue.name, "dead") };
   if (finding.message) return ifTracked("Open the message", messageLink(queue.name, finding.message));
 
   switch (finding.kind) {
@@ -21,7 +22,10 @@ export function remedyOf(finding: Finding, queue: Queue): { label: string; href:
       // A limit on keys is only a notice.
       return finding.severity === "notice" ? keys : ifTracked("See what waits", messages());
     case "handler_failing":
-      return ifTracked("See the failures", messages());
+      // With nothing waiting to be tried again, its failures are dead letters.
+      return queue.dead && !queue.delayed
+        ? dead
+        : ifTracked("See the failures", messages(queue.delayed ? "delayed" : ""));
     case "handler_hanging":
       return ifTracked("See what runs", messages("running"));
     case "stuck_key":
@@ -35,7 +39,7 @@ export function remedyOf(finding: Finding, queue: Queue): { label: string; href:
     case "missed_tick":
       return { label: "See the schedules", href: link(["schedules"]) };
     case "dead_letters":
-      return { label: "See the dead letters", href: queueLink(queue.name, "dead") };
+      return dead;
     default:
       return home;
   }

@@ -57,3 +57,8 @@ export function gistOf(reason: string) {
   const lines = reason.trim().split("\n");
   return (reason.includes("Traceback (most recent call last)") ? lines.at(-1) : lines[0]) ?? "";
 }
+
+const BROKERS: Record<string, string> = { "sqlite://": "SQLite", "postgres://": "PostgreSQL", "memory://": "memory" };
+
+/** The server describes some brokers in words, and others by the start of their URL. */
+export const formatBroker = (broker: string) => BROKERS[broker] ?? broker;

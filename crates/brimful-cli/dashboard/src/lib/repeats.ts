@@ -8,7 +8,11 @@ export function ignoreRepeats() {
     event.stopPropagation();
   };
   const isOn = ({ target }: Event, selector: string) => target instanceof Element && target.closest(selector);
-  addEventListener("click", (event) => event.detail > 1 && isOn(event, "button, a") && ignore(event), true);
+  addEventListener(
+    "click",
+    (event) => event.detail > 1 && isOn(event, "button, a:not(.pager a)") && ignore(event),
+    true,
+  );
   addEventListener(
     "keydown",
     (event) => event.repeat && event.key === "Enter" && !isOn(event, "textarea") && ignore(event),

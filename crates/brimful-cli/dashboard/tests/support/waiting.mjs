@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
-/** The slowest finding takes about 40 s, and the machine may be busy. */
+/** The slowest finding takes about 40 s, and the machine may be busy. Lower it to see a failure sooner. */
 export const PATIENCE_MS = Number(process.env.BRIMFUL_PATIENCE_MS ?? 120_000);
 
 export async function eventually(holds) {

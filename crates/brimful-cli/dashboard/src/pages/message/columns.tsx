@@ -50,7 +50,15 @@ export const Holdup = ({ waits_for, due_at, last_error }: Keys["keys"][number]["
 );
 
 export const TYPE_COLUMN: Column<Identity> = { title: "Type", kind: "fact", cell: ({ type }) => type ?? UNKNOWN };
-export const KEY_COLUMN: Column<Identity> = { title: "Key", kind: "fact", cell: ({ key }) => key ?? UNKNOWN };
+export const KEY_COLUMN: Column<Identity> = {
+  title: "Key",
+  kind: "fact",
+  cell: ({ key }) => (
+    <span class="clipped" title={key ?? undefined}>
+      {key ?? UNKNOWN}
+    </span>
+  ),
+};
 export const ATTEMPTS_COLUMN: Column<{ attempts: number }> = {
   title: "Attempts",
   kind: "number",

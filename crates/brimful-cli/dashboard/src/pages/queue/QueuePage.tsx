@@ -10,7 +10,7 @@ import { homeOf } from "../../findings/remedy";
 import { useDepthsFreshness } from "../../hooks/freshness";
 import { usePoll } from "../../hooks/poll";
 import { queueLink } from "../../lib/address";
-import { formatCount, formatNumber } from "../../lib/format";
+import { capitalize, formatBroker, formatCount, formatNumber } from "../../lib/format";
 import { DeadTab } from "../dead/DeadTab";
 import { PublishTab } from "../publish/PublishTab";
 import { KeysTab } from "./KeysTab";
@@ -42,7 +42,7 @@ function QueueView({ queue, tab }: { queue: QueueDetail; tab?: string }) {
     <Page
       title={queue.name}
       badge={<Badge {...queueStatus(queue, queue.findings)} />}
-      about={`${queue.broker} · group ${queue.group}${consumers}`}
+      about={`${capitalize(formatBroker(queue.broker))} · group ${queue.group}${consumers}`}
       actions={queue.can.admin && <PauseButton queue={queue} />}
     >
       <Tabs name="Queue" tabs={tabs} />
