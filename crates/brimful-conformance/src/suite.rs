@@ -27,6 +27,8 @@ macro_rules! suite {
                 a_long_poll_ends_on_the_stop_signal,
                 a_delayed_message_does_not_hold_up_others,
                 stats_follow_each_state,
+                the_oldest_age_goes_on_through_a_deferral,
+                the_oldest_age_goes_on_through_a_retry,
                 wait_idle_waits_for_ready_leased_and_delayed,
                 concurrent_publishers_lose_nothing,
                 messages_outlive_the_connection,

@@ -171,6 +171,24 @@ pub async fn stats_follow_each_state(case: Case) {
     assert!(age.is_none_or(|age| age >= SHORT / 2 && age <= began.elapsed() + SHORT), "{age:?}");
 }
 
+pub async fn the_oldest_age_goes_on_through_a_deferral(case: Case) {
+    the_oldest_age_goes_on_through(case, Verdict::Defer { after: LONG, reason: None }).await;
+}
+
+pub async fn the_oldest_age_goes_on_through_a_retry(case: Case) {
+    the_oldest_age_goes_on_through(case, Verdict::retry(LONG)).await;
+}
+
+async fn the_oldest_age_goes_on_through(case: Case, verdict: Verdict) {
+    case.publish_bodies(&[""]).await;
+    let has_age = case.queue.stats().await.unwrap().oldest_age.is_some();
+    let source = case.subscribe(LONG).await;
+    source.settle(&source.receive(1).await[0], verdict).await;
+    tokio::time::sleep(SHORT).await;
+    let age = case.queue.stats().await.unwrap().oldest_age;
+    assert!(!has_age || age >= Some(SHORT / 2), "{age:?}");
+}
+
 pub async fn wait_idle_waits_for_ready_leased_and_delayed(case: Case) {
     case.queue.wait_idle().await.unwrap();
     case.publish_bodies(&["a"]).await;

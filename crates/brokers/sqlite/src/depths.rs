@@ -8,15 +8,20 @@ use crate::{groups, key_limits, labels, members};
 
 pub(crate) fn stats(db: &Connection, address: &Address) -> Result<Stats> {
     let (group, now) = (groups::find_or_first(db, address)?, now());
+    // A deferred message has spent no attempt, so only its own row in `brimful_messages` tells it from one that was
+    // published with a delay. Deferrals are short, so `d` looks only at those that are due soonest.
     let mut statement = db.prepare_cached(
         "WITH w AS (SELECT count(*) AS total, count(*) FILTER (WHERE due > ?2) AS delayed,
                            min(message) FILTER (WHERE due <= ?2 OR attempts > 0) AS oldest
                     FROM brimful_waiting WHERE grp = ?1),
               l AS (SELECT count(*) AS total, count(*) FILTER (WHERE ends_at > ?2) AS live, min(message) AS oldest
-                    FROM brimful_loans WHERE grp = ?1)
+                    FROM brimful_loans WHERE grp = ?1),
+              d AS (SELECT min(number) AS oldest FROM brimful_messages WHERE due <= ?2 AND number IN (
+                        SELECT message FROM brimful_waiting WHERE grp = ?1 AND due > ?2 ORDER BY due LIMIT 1000))
          SELECT w.total - w.delayed + l.total - l.live, w.delayed, l.live,
                 (SELECT count(*) FROM brimful_dead WHERE grp = ?1),
-                (SELECT min(published_at) FROM brimful_messages WHERE number IN (w.oldest, l.oldest))
+                (SELECT min(published_at) FROM brimful_messages
+                 WHERE number IN (w.oldest, l.oldest, CASE WHEN w.delayed > 0 THEN (SELECT oldest FROM d) END))
          FROM w, l",
     )?;
     let mut stats = statement.query_row((group, now), |row| {

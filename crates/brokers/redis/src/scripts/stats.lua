@@ -4,6 +4,8 @@
 
 -- Where Redis does not know a group's lag, entries are counted in pages, and a longer backlog is reported as unknown.
 local MOST_COUNTED, ENTRIES_PER_PAGE = 10000, 100
+-- How many members at each end of a set are looked at for the oldest message.
+local SAMPLED = 100
 -- This sorts after every entry's id.
 local AFTER_ALL_IDS = string.rep('9', 2 * ID_DIGITS + 1)
 local unread
@@ -96,6 +98,31 @@ local function count_items()
   end
 end
 
+-- When the oldest of the messages that were copied to the side keys was published. No set is in that order, so this looks
+-- at the two ends of each.
+local function oldest_copy()
+  local oldest = math.huge
+  local function look_at(set, time_of)
+    for _, range in ipairs({ { 0, SAMPLED - 1 }, { -SAMPLED, -1 } }) do
+      for _, member in ipairs(call('ZRANGE', set, range[1], range[2])) do
+        oldest = math.min(oldest, time_of(member))
+      end
+    end
+  end
+  -- A member is an entry's id, or the time in microseconds at which a delayed message was published.
+  local function time_of_member(member)
+    return tonumber(string.match(member, '^(%d+)%-')) or math.floor((tonumber(member) or math.huge) / 1000)
+  end
+  look_at(due, time_of_member)
+  look_at(leased, time_of_member)
+  for set, values_before in pairs({ [backing_off] = 0, [running] = 3, [waiting.name] = 3 }) do
+    look_at(set, function(member)
+      return tonumber(unpack_item(member, values_before).ms)
+    end)
+  end
+  return oldest
+end
+
 if is_stream then
   local groups = stream_groups()
   local info = own_group(groups)
@@ -109,8 +136,11 @@ if is_stream then
   local of_delayed = math.min(skipped_due, count_due(delayed))
   ready, unread = ready - of_delayed, unread > 0 and math.max(unread - skipped_due + of_delayed, 0) or unread
   later = later - math.min(count_later(skipped_delayed), count_later(delayed))
-  local oldest = (unread ~= 0 or ready + later + in_flight > 0) and first_needed(info)
-  age = oldest and math.max(now - string.match(oldest, '%d+'), 0) or -1
+  if ARGV[3] ~= 'idle' and (unread ~= 0 or ready + later + in_flight > 0) then
+    local first = first_needed(info)
+    local oldest = math.min(first and tonumber(string.match(first, '%d+')) or math.huge, oldest_copy())
+    age = oldest < math.huge and math.max(now - oldest, 0) or -1
+  end
 else
   unread = call('LLEN', queue) + count_in_batches('-inf', integer(now))
   in_flight = in_flight + count_in_batches('(' .. integer(now), '+inf')
