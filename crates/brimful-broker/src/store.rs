@@ -1,4 +1,5 @@
-//! The optional trait behind `once`, idempotency keys, pauses and limits over all servers. A store only translates.
+//! The optional trait behind `once`, idempotency keys, pauses, limits over all servers and their reports. A store only
+//! translates.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,8 +10,11 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio::sync::Notify;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::permits::{Grant, PermitRequest};
+
+/// The most reports that one read gives.
+pub const MAX_REPORTS: usize = 1000;
 
 /// Keeps one record for each key: a claim, and then a result. Each call is atomic, and safe to repeat after a lost reply.
 ///
@@ -55,6 +59,17 @@ pub trait Store: Send + Sync {
         Err(Error::settings("this store cannot keep `limits`; use a store that has permits, or remove the limits"))
     }
 
+    /// Replaces one server's report under the key, such as its heartbeat. Other servers' reports stay. After `keep` it
+    /// counts as absent, so a `keep` of zero removes it. A key that has reports is used for nothing else, and has no space.
+    async fn write_report(&self, _key: &Key, _server: u64, _report: &Bytes, _keep: Duration) -> Result<()> {
+        Err(keeps_no_reports())
+    }
+
+    /// Up to [`MAX_REPORTS`] of the reports under the key, in any order.
+    async fn reports(&self, _key: &Key) -> Result<Vec<Bytes>> {
+        Err(keeps_no_reports())
+    }
+
     /// Notified soon after another connection finishes or releases a claim that answered [`Acquired::Busy`]. It is a
     /// hint, so a wake-up may be spurious or missing.
     fn wakeup(&self, key: &Key) -> Arc<Notify>;
@@ -65,10 +80,14 @@ pub trait Store: Send + Sync {
     }
 }
 
+fn keeps_no_reports() -> Error {
+    Error::new(ErrorKind::Unsupported, "this store keeps no reports of servers; use SQLite, PostgreSQL or Redis")
+}
+
 /// Names one record. No part has a control character.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
-    /// What the record is for, in one word: `once`, `idempotency`, `pause`, `schedule` or `unrouted`.
+    /// What the record is for, in one word: `once`, `idempotency`, `pause`, `report`, `schedule` or `unrouted`.
     pub kind: &'static str,
     /// The name of the `once`, or of the queue.
     pub name: Arc<str>,

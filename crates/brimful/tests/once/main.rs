@@ -1,7 +1,7 @@
-//! One suite that every store must pass: its contract, `once`, idempotency keys, pauses and permits.
+//! One suite that every store must pass: its contract, `once`, idempotency keys, pauses, permits and reports.
 //!
 //! To add a store, call `suite!` with its name and an expression that gives a [`Target`]. End the call with
-//! `; with_permits` if the store has permits.
+//! `; with_permits` if the store has permits, and `; with_reports` if it keeps reports.
 
 #![cfg(any(feature = "memory", feature = "sqlite", feature = "redis", feature = "postgres"))]
 
@@ -22,6 +22,7 @@ mod on_sqlite;
 mod other_store;
 mod pauses;
 mod permits;
+mod reports;
 
 use self::fixture::Target;
 
@@ -45,15 +46,23 @@ macro_rules! with_permits {
     };
 }
 
-macro_rules! suite {
-    ($store:ident, $target:expr $(; $more:ident)?) => {
-        suite!($store, $target, wakeups: [a_wakeup_comes_when_an_awaited_claim_ends] $(; $more)?);
+macro_rules! with_reports {
+    ($target:expr) => {
+        brimful_testbed::cases!($target;
+            reports: [each_server_has_one_report_under_each_key, a_report_expires_or_is_removed_and_the_others_stay,]
+        );
     };
-    ($store:ident, $target:expr, wakeups: [$($of_bells:ident)?] $(; $more:ident)?) => {
+}
+
+macro_rules! suite {
+    ($store:ident, $target:expr $(; $more:ident)*) => {
+        suite!($store, $target, wakeups: [a_wakeup_comes_when_an_awaited_claim_ends] $(; $more)*);
+    };
+    ($store:ident, $target:expr, wakeups: [$($of_bells:ident)?] $(; $more:ident)*) => {
         mod $store {
             use super::*;
 
-            $($more!($target);)?
+            $($more!($target);)*
             brimful_testbed::cases!($target;
                 contract: [
                     one_of_many_owners_gets_the_claim,
@@ -103,26 +112,26 @@ suite!(memory, Target::new("memory://", ()); with_permits);
 suite!(sqlite, {
     let folder = tempfile::tempdir().unwrap();
     Target::new(format!("sqlite://{}/store.db", folder.path().display()), folder)
-}; with_permits);
+}; with_permits; with_reports);
 
 #[cfg(feature = "redis")]
 suite!(redis, {
     let server = brimful_testbed::Redis::start();
     Target::new(server.url(), server)
-}; with_permits);
+}; with_permits; with_reports);
 
 #[cfg(feature = "redis")]
 suite!(redis_cluster, {
     let cluster = fixture::shared!(brimful_testbed::Cluster, brimful_testbed::Cluster::start());
     Target::new(cluster.url(), cluster)
-}; with_permits);
+}; with_permits; with_reports);
 
 #[cfg(feature = "postgres")]
-suite!(postgres, Target::new(brimful_testbed::Postgres::database().url(), ()); with_permits);
+suite!(postgres, Target::new(brimful_testbed::Postgres::database().url(), ()); with_permits; with_reports);
 
 // No notification passes a pooler in transaction mode.
 #[cfg(feature = "postgres")]
 suite!(pgbouncer, {
     let pooler = brimful_testbed::PgBouncer::start(&brimful_testbed::Postgres::database());
     Target::new(pooler.url(), pooler)
-}, wakeups: []; with_permits);
+}, wakeups: []; with_permits; with_reports);

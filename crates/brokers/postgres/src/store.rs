@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brimful_broker::permits::{Grant, PermitRequest};
-use brimful_broker::store::{Acquired, Key, Listed, Store};
+use brimful_broker::store::{Acquired, Key, Listed, MAX_REPORTS, Store};
 use brimful_broker::{Result, async_trait};
 use bytes::Bytes;
 use tokio::sync::Notify;
@@ -108,6 +108,30 @@ impl Store for Postgres {
 
     async fn permits(&self, request: &PermitRequest) -> Result<Vec<Grant>> {
         permits::grant(&self.database, request).await
+    }
+
+    /// A report is the result of a record whose key is the given one, a space and the server. As a claim does, it deletes a
+    /// few expired records.
+    async fn write_report(&self, key: &Key, server: u64, report: &Bytes, keep: Duration) -> Result<()> {
+        let sql = "WITH written AS (
+                INSERT INTO brimful.records (fence, owner, ends_at, awaited, kind, name, key, result)
+                VALUES (0, 0, clock_timestamp() + make_interval(secs => $5), false, $1, $2, $3, $4)
+                ON CONFLICT (kind, name, key) DO UPDATE SET ends_at = excluded.ends_at, result = excluded.result
+                RETURNING key)
+            DELETE FROM brimful.records WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM brimful.records WHERE ends_at <= now() AND kind = $1 AND key <> (TABLE written)
+                ORDER BY ends_at LIMIT 32 FOR UPDATE SKIP LOCKED))";
+        let key = Key { key: format!("{} {server:x}", key.key).into(), ..key.clone() };
+        let more: &Parameters<'_> = &[(&&**report, Type::BYTEA), (&keep.as_secs_f64(), Type::FLOAT8)];
+        self.query_record(sql, &key, more).await.map(drop)
+    }
+
+    async fn reports(&self, key: &Key) -> Result<Vec<Bytes>> {
+        // `!` is the character that follows the space.
+        let sql = "SELECT result FROM brimful.live_records
+            WHERE (kind, name) = ($1, $2) AND key > $3 || ' ' AND key < $3 || '!' LIMIT $4";
+        let rows = self.query_record(sql, key, &[(&(MAX_REPORTS as i64), Type::INT8)]).await?;
+        rows.iter().map(|row| column::<Vec<u8>>(row, 0).map(Bytes::from)).collect()
     }
 
     fn wakeup(&self, Key { kind, name, key }: &Key) -> Arc<Notify> {

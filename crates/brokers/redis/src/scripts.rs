@@ -76,6 +76,7 @@ scripts! {
         "subqueues/labels", "subqueues/items", "subqueues/members", "subqueues/settings", "subqueues/sort",
         "subqueues/take", "reclaim", "receive_stream"
     ];
+    REPORTS = STORE, ["reports"];
     SCAN = QUEUES, [
         "prelude", "backlog", "codec", "subqueues/buffers", "tracking/layout", "tracking/cancelled", "tracking/skipped",
         "tracking/index", "tracking/finished", "subqueues/layout", "subqueues/turns", "subqueues/order",

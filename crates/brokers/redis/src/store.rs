@@ -1,4 +1,4 @@
-//! The store of `redis://`. `scripts/store.lua` and `scripts/permits.lua` describe the stored format.
+//! The store of `redis://`. `store.lua`, `permits.lua` and `reports.lua` in `scripts` describe the stored format.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use brimful_broker::limits::MAX_DURATION;
 use brimful_broker::permits::{Ask, Grant, PermitRequest};
 use brimful_broker::shared::wakeups::Wakeups;
-use brimful_broker::store::{Acquired, Key, Listed, Store, first_listed};
+use brimful_broker::store::{Acquired, Key, Listed, MAX_REPORTS, Store, first_listed};
 use brimful_broker::{Result, async_trait};
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use crate::backend::Redis;
 use crate::connection::Request;
 use crate::errors::unexpected_reply;
-use crate::scripts::{Call, PERMITS, STORE};
+use crate::scripts::{Call, PERMITS, REPORTS, STORE};
 use crate::servers::Servers;
 use crate::values::{millis, parse};
 
@@ -81,6 +81,14 @@ impl Redis {
         let [meta, clock] = shared_keys(&tag);
         let mut call = Call::new(&STORE, &[meta, record_key(key), clock]);
         call.arg(CHANNEL).arg(operation).arg(arguments);
+        parse(self.connection(&tag).send(&tag, Request::Script(&call)).await?)
+    }
+
+    async fn call_reports<T: FromRedisValue>(&self, key: &Key, arguments: impl ToRedisArgs) -> Result<T> {
+        let (tag, reports) = (tag(&key.name), record_key(key));
+        let [meta, clock] = shared_keys(&tag);
+        let mut call = Call::new(&REPORTS, &[meta, clock, format!("{reports} ends"), reports]);
+        call.arg(arguments);
         parse(self.connection(&tag).send(&tag, Request::Script(&call)).await?)
     }
 }
@@ -152,6 +160,15 @@ impl Store for Redis {
         let reply = self.connection(&tag).send(&tag, Request::Script(&permits_call(&tag, request))).await?;
         let grant = |(permits, wait, others_wait)| Grant { permits, wait: Duration::from_micros(wait), others_wait };
         parse::<Vec<Value>>(reply)?.into_iter().map(|one| parse(one).map(grant)).collect()
+    }
+
+    async fn write_report(&self, key: &Key, server: u64, report: &Bytes, keep: Duration) -> Result<()> {
+        self.call_reports(key, ("write", server, &**report, millis(keep))).await
+    }
+
+    async fn reports(&self, key: &Key) -> Result<Vec<Bytes>> {
+        let reports: Vec<Option<Vec<u8>>> = self.call_reports(key, ("read", MAX_REPORTS)).await?;
+        Ok(reports.into_iter().flatten().map(Bytes::from).collect())
     }
 
     fn wakeup(&self, key: &Key) -> Arc<Notify> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brimful_broker::permits::{Grant, PermitRequest};
-use brimful_broker::store::{Acquired, Key, Listed, Store};
+use brimful_broker::store::{Acquired, Key, Listed, MAX_REPORTS, Store};
 use brimful_broker::{Result, async_trait};
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension};
@@ -14,8 +14,8 @@ use crate::broker::Sqlite;
 use crate::permits;
 use crate::transaction::{MICROS_PER_MILLI, Transaction, duration, millis, now};
 
-/// Each new claim deletes up to this many expired records, so they are deleted faster than they are created.
-const SWEPT_PER_CLAIM: i64 = 32;
+/// Each new claim or report deletes up to this many expired records, so they are deleted faster than they are created.
+const SWEPT_PER_WRITE: i64 = 32;
 
 struct Record {
     id: i64,
@@ -36,9 +36,13 @@ fn find(db: &Connection, Key { kind, name, key }: &Key, now: i64) -> rusqlite::R
     }))
 }
 
+fn sweep(transaction: &Transaction<'_>) -> rusqlite::Result<()> {
+    let sql = "DELETE FROM brimful_records WHERE id IN (SELECT id FROM brimful_records WHERE ends_at <= ?1 LIMIT ?2)";
+    transaction.execute(sql, (transaction.now, SWEPT_PER_WRITE)).map(drop)
+}
+
 fn claim(transaction: &Transaction<'_>, key: &Key, owner: u64, lease: Duration) -> rusqlite::Result<u64> {
-    let sweep = "DELETE FROM brimful_records WHERE id IN (SELECT id FROM brimful_records WHERE ends_at <= ?1 LIMIT ?2)";
-    transaction.execute(sweep, (transaction.now, SWEPT_PER_CLAIM))?;
+    sweep(transaction)?;
     let next = "UPDATE brimful_meta SET last_fence = max(last_fence + 1, ?1) RETURNING last_fence";
     let fence: i64 =
         transaction.db.prepare_cached(next)?.query_row([transaction.now * MICROS_PER_MILLI], |row| row.get(0))?;
@@ -154,6 +158,27 @@ impl Store for Sqlite {
     async fn permits(&self, request: &PermitRequest) -> Result<Vec<Grant>> {
         let request = request.clone();
         self.writer.write(move |transaction| permits::grant(transaction, &request)).await
+    }
+
+    /// A report is the result of a record whose key is the given one, a space and the server.
+    async fn write_report(&self, key: &Key, server: u64, report: &Bytes, keep: Duration) -> Result<()> {
+        let sql = "INSERT INTO brimful_records (kind, name, key, fence, owner, ends_at, result) VALUES (?1, ?2, ?3, 0, 0, ?4, ?5)
+            ON CONFLICT (kind, name, key) DO UPDATE SET ends_at = ?4, result = ?5";
+        let (kind, name, key, report) = (key.kind, key.name.clone(), format!("{} {server:x}", key.key), report.clone());
+        let write = move |transaction: &mut Transaction<'_>| {
+            transaction.execute(sql, (kind, &name, &key, transaction.now + millis(keep), &*report))?;
+            sweep(transaction)
+        };
+        self.writer.write(write).await
+    }
+
+    async fn reports(&self, key: &Key) -> Result<Vec<Bytes>> {
+        // `!` is the character that follows the space.
+        let sql = "SELECT result FROM brimful_records
+            WHERE kind = ?1 AND name = ?2 AND key > ?3 || ' ' AND key < ?3 || '!' AND +ends_at > ?4 LIMIT ?5";
+        let parameters = (key.kind, key.name.clone(), key.key.clone(), now(), MAX_REPORTS as i64);
+        let report = |row: &rusqlite::Row<'_>| row.get::<_, Vec<u8>>(0).map(Bytes::from);
+        self.read(move |db| db.prepare_cached(sql)?.query_map(parameters, report)?.collect()).await
     }
 
     /// No queue has the empty name, so only another connection's commit notifies this.
