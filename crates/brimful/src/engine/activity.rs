@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use brimful_broker::Reason;
 use tokio::time::Instant;
 
 use super::state::State;
@@ -43,6 +44,25 @@ pub struct RouteActivity {
     pub outage: Option<Outage>,
     /// Whether a limit of its own holds messages back.
     pub is_at_limit: bool,
+    /// How many messages its handler has handled so far.
+    pub succeeded: u64,
+    /// How many times its handler has failed a message so far. Being unavailable does not count unless it cost an attempt.
+    pub failed: u64,
+    /// The reason for the last of those failures.
+    pub last_failure: Option<String>,
+    /// The longest time that a run has taken and succeeded.
+    pub longest_success: Duration,
+    /// Of its handlers that are running, the one that began first.
+    pub longest_run: Option<RunningHandler>,
+}
+
+/// What one route's handler has answered so far.
+#[derive(Clone, Default)]
+pub(super) struct RouteTotals {
+    pub succeeded: u64,
+    pub failed: u64,
+    pub last_failure: Option<Reason>,
+    pub longest_success: Duration,
 }
 
 /// Why a route's breaker is open.
@@ -72,15 +92,28 @@ impl State {
             .map(|(route, name)| {
                 let outage = self.admission.outage(route);
                 let outage = outage.map(|(since, reason)| Outage { duration: now - since, reason: reason.to_string() });
-                RouteActivity { name: name.to_string(), running: 0, outage, is_at_limit: self.held.is_holding(route) }
+                let totals = &self.route_totals[route];
+                RouteActivity {
+                    name: name.to_string(),
+                    running: 0,
+                    outage,
+                    is_at_limit: self.held.is_holding(route),
+                    succeeded: totals.succeeded,
+                    failed: totals.failed,
+                    last_failure: totals.last_failure.as_ref().map(ToString::to_string),
+                    longest_success: totals.longest_success,
+                    longest_run: None,
+                }
             })
             .collect();
         let mut runs: Vec<_> = self.slots.values().filter_map(|slot| slot.running()).collect();
-        runs.iter().for_each(|(route, ..)| routes[*route].running += 1);
         runs.sort_unstable_by_key(|(_, since, _)| *since);
-        runs.truncate(LONGEST_RUNS_SHOWN);
-        let longest =
-            runs.into_iter().map(|(_, since, cx)| RunningHandler { duration: now - since, message: cx.clone() });
+        let handler =
+            |(_, since, cx): &(_, Instant, &Context)| RunningHandler { duration: now - *since, message: (*cx).clone() };
+        for run in &runs {
+            routes[run.0].running += 1;
+            routes[run.0].longest_run.get_or_insert_with(|| handler(run));
+        }
         Activity {
             concurrency: self.policy.concurrency,
             is_at_limit: self.ready.runs() > 0 && self.admission.is_closed(now),
@@ -89,7 +122,7 @@ impl State {
             failures: self.failures,
             routes,
             unrouted: self.unrouted.types(now),
-            longest_runs: longest.collect(),
+            longest_runs: runs.iter().take(LONGEST_RUNS_SHOWN).map(handler).collect(),
         }
     }
 }

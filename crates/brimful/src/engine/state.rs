@@ -13,6 +13,7 @@ use slotmap::SlotMap;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use super::activity::RouteTotals;
 use super::admit::{Admission, FetchLimit};
 use super::batches::Batches;
 use super::fetch::fetcher::{Fetcher, Receive};
@@ -50,6 +51,7 @@ pub(crate) struct State {
     pub(super) runs: u64,
     pub(super) run_time: Duration,
     pub(super) failures: u64,
+    pub(super) route_totals: Vec<RouteTotals>,
     /// Why the last renewal or verdict failed, unless the broker has answered since.
     pub(super) write_error: Option<Error>,
 
@@ -122,6 +124,7 @@ impl State {
             runs: 0,
             run_time: Duration::ZERO,
             failures: 0,
+            route_totals: vec![RouteTotals::default(); router.routes().len()],
             write_error: None,
             admission: Admission::new(&policy, source, &router, now),
             fetch_limit: FetchLimit::NONE,

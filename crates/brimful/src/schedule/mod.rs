@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use tokio::task::JoinSet;
 
-use self::ticker::{Records, Ticker, time_of};
+use self::ticker::{Read, Records, Ticker, time_of};
 use self::timing::{Millis, Timing};
 use crate::message::Message;
 use crate::queue::Queue;
@@ -21,6 +21,8 @@ const NAME_HEADER: &str = "brimful-schedule";
 const TICK_HEADER: &str = "brimful-scheduled-for";
 /// A name shares a store's key with a time.
 const MAX_NAME_BYTES: usize = 200;
+/// Longer than a restart or a crashed server's claim holds a tick up.
+const OVERDUE_AFTER: Millis = 10_000;
 
 /// A message to publish again and again. Start it on every server, with [`Queue::start_schedule`].
 ///
@@ -150,6 +152,14 @@ impl Queue {
     /// The last tick of the schedule that any server has published.
     pub async fn last_tick(&self, schedule: &Schedule) -> Result<Option<SystemTime>> {
         Ok(self.schedule_records()?.read(&schedule.name).await?.record.and_then(|record| record.last).map(time_of))
+    }
+
+    /// The first tick of the schedule that is over 10 seconds late, since no server has published or skipped it.
+    pub async fn overdue_tick(&self, schedule: &Schedule) -> Result<Option<SystemTime>> {
+        let Read { record, now, .. } = self.schedule_records()?.read(&schedule.name).await?;
+        let record = record.filter(|record| record.timing == schedule.timing.fingerprint());
+        let next = record.and_then(|record| schedule.timing.next_after(record.through));
+        Ok(next.filter(|tick| *tick < now - OVERDUE_AFTER).map(time_of))
     }
 
     fn schedule_records(&self) -> Result<Records> {

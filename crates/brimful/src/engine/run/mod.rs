@@ -140,6 +140,12 @@ impl State {
             return self.release(entry);
         }
         let deferral = self.admission.observe(*permit, cx, &answer, now, &mut self.actions);
+        let totals = &mut self.route_totals[permit.route];
+        match &answer {
+            Ok(()) => totals.succeeded += 1,
+            Err(_) if deferral.is_some() => {}
+            Err(failure) => (totals.failed, totals.last_failure) = (totals.failed + 1, Some(failure.reason().clone())),
+        }
         let needs_verdict = self.table.is_running_in(entry, id);
         match answer {
             Ok(()) if needs_verdict && self.policy.keeps_finished => {
@@ -168,6 +174,7 @@ impl State {
             self.abort(id, now);
         }
         self.measure_end(id, &answers, now);
+        let has_succeeded = answers.iter().all(Result::is_ok);
         self.answer(id, answers, now);
         let slot = &mut self.slots[id];
         self.admission.free(slot.permit, slot.key_permits.take());
@@ -175,6 +182,10 @@ impl State {
         if let Progress::RunningSince(start) = slot.progress {
             let took = now.saturating_duration_since(start);
             (self.runs, self.run_time) = (self.runs + 1, self.run_time.saturating_add(took));
+            let longest = &mut self.route_totals[slot.permit.route].longest_success;
+            if has_succeeded && took > *longest {
+                *longest = took;
+            }
             self.prefetch_estimator.record_run(slot.messages.len(), took);
             self.admission.release(slot.permit);
             if !self.policy.ack_before
