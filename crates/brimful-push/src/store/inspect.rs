@@ -35,6 +35,8 @@ pub struct Progress {
     pub unregistered: u64,
     /// Not sent to, since the notification was cancelled.
     pub cancelled: u64,
+    /// Whether it was cancelled, after which it cannot be resent.
+    pub is_cancelled: bool,
     /// When it was accepted.
     pub created_at: SystemTime,
     /// When its sending may begin.
@@ -98,6 +100,8 @@ pub struct Cause {
     pub code: String,
     /// How many have that code.
     pub recipients: u64,
+    /// The [reason](Delivery::reason) of one of them.
+    pub reason: Option<String>,
 }
 
 /// An address that FCM no longer knows, and that the app should forget.
@@ -125,9 +129,8 @@ pub struct Page<T> {
 /// A notification's row.
 pub(super) struct StoredNotification {
     pub number: i64,
-    pub is_cancelled: bool,
     pub last_leased_seq: i64,
-    progress: Progress,
+    pub progress: Progress,
 }
 
 fn stored_notification(row: &Row) -> StoredNotification {
@@ -142,11 +145,12 @@ fn stored_notification(row: &Row) -> StoredNotification {
         failed,
         unregistered,
         cancelled,
+        is_cancelled: row.integer(10) == Some(1),
         created_at: time(row, 7),
         send_at: time(row, 8),
     };
-    let [number, is_cancelled, last_leased_seq] = [0, 10, 11].map(|column| row.integer(column).unwrap_or(0));
-    StoredNotification { number, is_cancelled: is_cancelled == 1, last_leased_seq, progress }
+    let [number, last_leased_seq] = [0, 11].map(|column| row.integer(column).unwrap_or(0));
+    StoredNotification { number, last_leased_seq, progress }
 }
 
 fn cursor(after: Option<&str>, start: i64) -> Result<Value> {
@@ -218,13 +222,29 @@ impl Notifications {
         state: Option<DeliveryState>,
         after: Option<&str>,
     ) -> Result<Page<Delivery>> {
-        let StoredNotification { number, is_cancelled, last_leased_seq, .. } = self.find(id).await?;
+        self.deliveries_where(id, state, None, after).await
+    }
+
+    /// As [`deliveries`](Self::deliveries), for the recipients of one [cause](Cause::code).
+    pub async fn deliveries_of_cause(&self, id: &str, code: &str, after: Option<&str>) -> Result<Page<Delivery>> {
+        // PostgreSQL refuses a NUL, which no code has.
+        self.deliveries_where(id, None, Some(code.replace('\0', " ")), after).await
+    }
+
+    async fn deliveries_where(
+        &self,
+        id: &str,
+        state: Option<DeliveryState>,
+        code: Option<String>,
+        after: Option<&str>,
+    ) -> Result<Page<Delivery>> {
+        let StoredNotification { number, last_leased_seq, progress } = self.find(id).await?;
         // Cancelling does not change the rows of recipients that were never leased, so their state is set here.
         let sql = "SELECT * FROM (
                 SELECT seq, kind, address, CASE WHEN seq > $3 THEN 4 ELSE state END AS state, attempts, code, detail, finished_at
                 FROM brimful.push_deliveries WHERE notification = $1 AND seq > $2) AS d
-            WHERE state = coalesce($4, state) ORDER BY seq";
-        let cancelled_after = if is_cancelled { last_leased_seq } else { i64::MAX };
+            WHERE state = coalesce($4, state) AND ($5 IS NULL OR (code = $5 AND state IN (2, 3))) ORDER BY seq";
+        let cancelled_after = if progress.is_cancelled { last_leased_seq } else { i64::MAX };
         let state = Value::Integer(state.map(|state| state as i64));
         let delivery = |row: &Row| Delivery {
             recipient: Recipient::from_stored(row.text(1), row.text(2)),
@@ -237,7 +257,7 @@ impl Notifications {
         };
         self.page(
             sql,
-            vec![number.into(), cursor(after, 0)?, cancelled_after.into(), state],
+            vec![number.into(), cursor(after, 0)?, cancelled_after.into(), state, Value::Text(code)],
             RECIPIENTS_PER_PAGE,
             delivery,
         )
@@ -246,10 +266,12 @@ impl Notifications {
 
     /// Why a notification's recipients were given up on, the commonest cause first.
     pub async fn causes(&self, id: &str) -> Result<Vec<Cause>> {
-        let sql = "SELECT code, count(*) FROM brimful.push_deliveries
+        let sql = "SELECT code, count(*), min(detail) FROM brimful.push_deliveries
             WHERE notification = $1 AND state IN (2, 3) GROUP BY code ORDER BY 2 DESC, 1";
         let rows = self.tables.read(Statement::new(sql, [self.find(id).await?.number.into()])).await?;
-        Ok(rows.iter().map(|row| Cause { code: text(row, 0), recipients: count(row, 1) }).collect())
+        let cause =
+            |row: &Row| Cause { code: text(row, 0), recipients: count(row, 1), reason: row.text(2).map(Into::into) };
+        Ok(rows.iter().map(cause).collect())
     }
 
     /// The addresses that FCM no longer knows, oldest first. Each is listed for 30 days, or for as long as

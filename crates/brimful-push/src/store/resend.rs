@@ -14,7 +14,7 @@ impl Notifications {
     /// recipients are not resent.
     pub async fn resend(&self, id: &str) -> Result<u64> {
         let stored = self.find(id).await?;
-        if stored.is_cancelled {
+        if stored.progress.is_cancelled {
             return Err(Error::new(ErrorKind::Conflict, "this notification was cancelled; send a new one"));
         }
         let failures = format!("FROM brimful.push_deliveries WHERE {FAILED_IN_RANGE}");
