@@ -62,9 +62,13 @@ pub struct Rules {
 
 impl Default for Rules {
     fn default() -> Self {
-        let script = |address: &str, _| match address {
+        let script = |address: &str, earlier| match address {
             _ if address.starts_with("unregistered") => Fate::Refuse(404, "UNREGISTERED"),
             _ if address.starts_with("malformed") => Fate::Refuse(400, "INVALID_ARGUMENT"),
+            _ if address.starts_with("changing") && earlier == 0 => Fate::Refuse(400, "INVALID_ARGUMENT"),
+            _ if address.starts_with("changing") || address.starts_with("mismatched") => {
+                Fate::Refuse(403, "SENDER_ID_MISMATCH")
+            }
             _ => Fate::Deliver,
         };
         Self {
