@@ -1,15 +1,23 @@
 """Workers and servers that come and go."""
 
+import json
 import os
 import signal
+import tomllib
 from typing import Any
 
 import pytest
 from proxy import Proxy, refusing_url
-from support import BROKER, World, eventually, settings
+from support import BROKER, REPOSITORY, World, eventually, settings
 
 WORKER = {"worker": True}
 SHARED_BROKER = "sqlite://shared.db" if BROKER == "memory://" else BROKER
+
+
+def package_version(language: str) -> str:
+    if language == "node":
+        return f"node {json.loads((REPOSITORY / 'clients/node/package.json').read_text())['version']}"
+    return f"python {tomllib.loads((REPOSITORY / 'clients/python/pyproject.toml').read_text())['project']['version']}"
 
 
 def test_with_no_worker_messages_wait_and_spend_no_attempts(world: World, language: str) -> None:
@@ -50,6 +58,7 @@ def test_the_slots_follow_the_workers_credit_unless_the_queue_sets_fewer(world: 
     queue = server.get()
     assert (queue["consumer"]["running"], queue["ready"]) == (100, 20)
     assert sorted(it["running"] for it in server.get("/workers")["workers"]) == [10, 90]
+    assert [it["version"] for it in server.get("/workers")["workers"]] == [package_version(language)] * 2
     assert 'brimful_queue_workers{queue="jobs",group="brimful"} 2' in server.http.get(f"{server.url}/metrics").text
     world.open_gate()
     for id in ids:

@@ -4,6 +4,8 @@ export const MAX_RESULT_BYTES = 256 * 1024;
 export const MAX_PROGRESS_BYTES = 4096;
 export const MAX_REASON_BYTES = 4096;
 export const MAX_CREDIT = 10_000;
+/** What the dashboard shows as a worker's version. */
+export const CLIENT = "node 0.1.1";
 /** A frame is cut once it has this many characters. At 3 bytes each, one more report still fits the server's 2 MiB. */
 const FULL_FRAME_LENGTH = 300_000;
 const NEWLINE = 10;

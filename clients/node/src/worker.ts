@@ -2,7 +2,7 @@ import { hostname } from "node:os";
 
 import type { Handler } from "./handler.js";
 import type { Job } from "./job.js";
-import { MAX_CREDIT } from "./protocol.js";
+import { CLIENT, MAX_CREDIT } from "./protocol.js";
 import type { Schema } from "./schema.js";
 import { Session, type SessionOptions } from "./session.js";
 import { authorization, milliseconds, type ServerOptions, serverUrls } from "./settings.js";
@@ -92,7 +92,7 @@ export class Worker {
       urls: this.#urls,
       path: `/v1/workers?${new URLSearchParams({ queue: this.#queue, version: "1" })}`,
       headers: this.#headers,
-      hello: { name: `${hostname()}-${process.pid}`, routes },
+      hello: { name: `${hostname()}-${process.pid}`, version: CLIENT, routes },
     };
     const session = (this.#session = new Session(this.#handlers, settings, this.#options));
     let count = 0;

@@ -11,6 +11,8 @@ MAX_RESULT_BYTES = 256 * 1024
 MAX_PROGRESS_BYTES = 4096
 MAX_REASON_BYTES = 4096
 MAX_CREDIT = 10_000
+# What the dashboard shows as a worker's version.
+CLIENT = "python 0.1.1"
 
 
 class MessageHead(msgspec.Struct, gc=False):

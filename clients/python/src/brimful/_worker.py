@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from ._handlers import Handler, Registration, log, takes_job
-from ._protocol import MAX_CREDIT
+from ._protocol import CLIENT, MAX_CREDIT
 from ._session import Session
 from ._settings import authorization, seconds, server_urls
 
@@ -125,7 +125,7 @@ class Worker:
             "urls": self._urls,
             "path": "/v1/workers?" + urlencode({"queue": self._queue, "version": 1}),
             "headers": self._headers,
-            "hello": {"name": f"{socket.gethostname()}-{os.getpid()}", "routes": routes},
+            "hello": {"name": f"{socket.gethostname()}-{os.getpid()}", "version": CLIENT, "routes": routes},
             "pid": os.getpid(),
         }
         self._session = Session(handlers, self._concurrency, processes)
