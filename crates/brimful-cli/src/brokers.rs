@@ -190,7 +190,9 @@ impl<'a> Brokers<'a> {
         for (name, settings) in &self.settings.schedules {
             let (schedule, queue) = (settings.schedule.clone(), self.queue_with_store(&settings.queue).await?);
             queue.check_schedule(&schedule).with_context(|| self.settings.location(settings.line))?;
-            schedules.insert(name.clone(), QueueSchedule { schedule, queue_name: settings.queue.clone(), queue });
+            let (queue_name, timing, message_type) =
+                (settings.queue.clone(), settings.timing.clone(), settings.message_type.clone());
+            schedules.insert(name.clone(), QueueSchedule { schedule, queue_name, queue, timing, message_type });
         }
         Ok(schedules)
     }

@@ -27,6 +27,8 @@ pub struct MessageView<'a> {
     pub waits_for: Option<Wait<'a>>,
     last_error: Option<&'a str>,
     progress: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    progress_base64: Option<String>,
     headers: IndexMap<&'a str, &'a str>,
     #[serde(flatten)]
     body: Body<'a>,
@@ -70,6 +72,7 @@ impl<'a> MessageView<'a> {
             waits_for: Wait::of(message, is_paused),
             last_error: message.last_error.as_deref(),
             progress: message.progress.as_deref().and_then(as_json),
+            progress_base64: None,
             headers: message.headers.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect(),
             body: Body::of(&message.body),
             result,
@@ -77,10 +80,18 @@ impl<'a> MessageView<'a> {
             result_cut: message.is_result_cut,
         }
     }
+
+    /// With its body, progress and result in base64, even if they are JSON.
+    pub fn in_base64(message: &'a MessageInfo, is_paused: bool) -> Self {
+        let [progress_base64, result_base64] =
+            [&message.progress, &message.result].map(|it| it.as_ref().map(|it| BASE64.encode(it)));
+        let body = Body::in_base64(&message.body);
+        Self { body, progress: None, progress_base64, result: None, result_base64, ..Self::new(message, is_paused) }
+    }
 }
 
 impl<'a> Wait<'a> {
-    fn of(message: &'a MessageInfo, is_paused: bool) -> Option<Self> {
+    pub fn of(message: &'a MessageInfo, is_paused: bool) -> Option<Self> {
         let wait = |kind, text: &str| Self { kind, text: text.to_owned(), behind: None, route: None };
         Some(match (message.state, &message.waits_for) {
             (_, Some(WaitsFor::Consumer)) => wait("consumer", "its handler to stop, or its lease to end"),

@@ -15,13 +15,16 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::creators::Creator;
-use crate::monitor::Monitor;
+use crate::fleet::Fleet;
+use crate::monitor::{Monitor, Reading};
 use crate::schedules::QueueSchedule;
 use crate::settings::QueueSettings;
 use crate::tokens::Tokens;
 use crate::workers::Workers;
 
 pub struct Server {
+    /// Random, and new at each start.
+    pub id: u64,
     pub reloadable: RwLock<Reloadable>,
     pub push: Option<Push>,
     pub monitor: Monitor,
@@ -49,6 +52,7 @@ pub struct Reloadable {
     /// The queues that are paused in this process alone.
     pub paused: HashSet<String>,
     pub workers: Workers,
+    pub fleet: Arc<Fleet>,
 }
 
 impl Reloadable {
@@ -65,7 +69,7 @@ impl Reloadable {
 
     /// Starts the schedules that are not running. They have been checked, so none should fail.
     pub fn start_schedules(&mut self) {
-        for (name, QueueSchedule { schedule, queue, queue_name }) in self.schedules.iter() {
+        for (name, QueueSchedule { schedule, queue, queue_name, .. }) in self.schedules.iter() {
             if let Entry::Vacant(entry) = self.schedulers.entry(name.clone()) {
                 match queue.start_schedule(schedule.clone()).map(|scheduler| entry.insert(scheduler)) {
                     Ok(_) => tracing::info!(schedule = name, queue = queue_name, "scheduling"),
@@ -120,6 +124,10 @@ impl Server {
         self.reloadable.read().queues.clone()
     }
 
+    pub fn fleet(&self) -> Arc<Fleet> {
+        self.reloadable.read().fleet.clone()
+    }
+
     pub fn tokens(&self) -> Arc<Tokens> {
         self.reloadable.read().tokens.clone()
     }
@@ -167,7 +175,7 @@ impl Server {
     }
 
     /// The depths of one of [`Self::monitored_queues`]. The push sender's come from the store of notifications.
-    pub async fn depths(&self, name: &str, queue: &Queue, timeout: Duration) -> brimful::Result<Stats> {
+    pub async fn depths(&self, name: &str, queue: &Queue, timeout: Duration) -> Reading<Stats> {
         let is_push = matches!(self.subscription(name), Some(SubscriptionRef::Push(_)));
         let notifications = self.push.as_ref().filter(|_| is_push).map(|push| &push.store);
         let read = || {
@@ -179,7 +187,7 @@ impl Server {
                 }
             }
         };
-        self.monitor.depths(name, read, timeout).await
+        self.monitor.depths.get(name, read, timeout).await
     }
 
     fn push_subscription(&self) -> Option<&Subscription> {

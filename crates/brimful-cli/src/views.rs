@@ -25,6 +25,10 @@ impl<'a> Body<'a> {
         let body = as_json(bytes);
         Self { body, body_base64: body.is_none().then(|| BASE64.encode(bytes)) }
     }
+
+    pub fn in_base64(bytes: &[u8]) -> Self {
+        Self { body: None, body_base64: Some(BASE64.encode(bytes)) }
+    }
 }
 
 pub fn as_json(bytes: &[u8]) -> Option<&RawValue> {
@@ -42,6 +46,12 @@ pub struct DeadLetterView<'a> {
     reason: &'a str,
     attempts: u32,
     died_at: Option<String>,
+}
+
+impl<'a> DeadLetterView<'a> {
+    pub fn in_base64(letter: &'a DeadLetter) -> Self {
+        Self { body: Body::in_base64(&letter.body), ..letter.into() }
+    }
 }
 
 impl<'a> From<&'a DeadLetter> for DeadLetterView<'a> {
@@ -199,15 +209,29 @@ pub struct ProgressView {
     failed: u64,
     unregistered: u64,
     cancelled: u64,
+    is_cancelled: bool,
     created_at: String,
     send_at: String,
 }
 
 impl From<Progress> for ProgressView {
     fn from(progress: Progress) -> Self {
-        let Progress { id, title, recipients, pending, sent, failed, unregistered, cancelled, .. } = progress;
+        let Progress { id, title, recipients, pending, sent, failed, unregistered, cancelled, is_cancelled, .. } =
+            progress;
         let [created_at, send_at] = [progress.created_at, progress.send_at].map(timestamp);
-        Self { id, title, recipients, pending, sent, failed, unregistered, cancelled, created_at, send_at }
+        Self {
+            id,
+            title,
+            recipients,
+            pending,
+            sent,
+            failed,
+            unregistered,
+            cancelled,
+            is_cancelled,
+            created_at,
+            send_at,
+        }
     }
 }
 

@@ -54,7 +54,8 @@ enum Chosen {
 }
 
 pub(super) fn routes(api: Api) -> Api {
-    let list_operation = Operation::new("listDeadLetters", "A page of dead letters, oldest first").limited();
+    let list_operation =
+        Operation::new("listDeadLetters", "A page of dead letters, oldest first").limited().with_bodies();
     let list_operation =
         FILTERS.iter().fold(list_operation, |it, (name, text)| it.query(name, json!({ "type": "string" }), text));
     let mut selection_schema = json!({
@@ -88,12 +89,15 @@ pub(super) fn routes(api: Api) -> Api {
 }
 
 async fn list(NamedQueue { queue, .. }: NamedQueue, query: ListQuery) -> Result<Response, Problem> {
-    let limit = query.limit()?;
-    let ListQuery { r#type: message_type, key, cause, contains, before, after, .. } = query;
-    let filter = DeadFilter { message_type, key, cause, contains, before: before_time(before)? }.into();
-    let page = queue.dead_letters_matching(&filter, limit, after.as_deref()).await?;
-    Ok(Json(Page { messages: page.messages.iter().map(Into::into).collect(), next: page.next.as_deref() })
-        .into_response())
+    let (limit, after) = (query.limit()?, query.after.clone());
+    let view = if query.wants_base64()? { DeadLetterView::in_base64 } else { DeadLetterView::from };
+    let page = queue.dead_letters_matching(&filter_of(query)?, limit, after.as_deref()).await?;
+    Ok(Json(Page { messages: page.messages.iter().map(view).collect(), next: page.next.as_deref() }).into_response())
+}
+
+pub(super) fn filter_of(query: ListQuery) -> Result<DeadLetterFilter, Problem> {
+    let ListQuery { r#type: message_type, key, cause, contains, before, .. } = query;
+    Ok(DeadFilter { message_type, key, cause, contains, before: before_time(before)? }.into())
 }
 
 async fn causes(NamedQueue { queue, .. }: NamedQueue) -> Result<Response, Problem> {

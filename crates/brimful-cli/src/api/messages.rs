@@ -66,17 +66,22 @@ pub(super) fn routes(api: Api) -> Api {
         Operation::new("setProgress", "Reports a running message's progress, as JSON of up to 4 KiB");
     let purge_operation = Operation::new("purge", "Deletes what waits").takes(schema_of::<PurgeBody>());
     let message = |rest: &str| format!("/v1/queues/{{queue}}/messages/{{id}}{rest}");
-    api.add(Method::GET, "/v1/queues/{queue}/messages", list, list_operation.limited().gives::<Page<'_>>(200))
-        .add(Method::GET, &message(""), show, show_operation.gives::<MessageView<'_>>(200))
-        .add(Method::POST, &message("/cancel"), cancel, action("cancelMessage", "It never runs, or its run is stopped"))
-        .add(Method::POST, &message("/run-now"), run_now, action("runMessageNow", "Ends its delay or backoff"))
-        .add(
-            Method::POST,
-            &message("/progress"),
-            progress,
-            progress_operation.takes(json!({})).gives::<Id>(200).fails(&[409]),
-        )
-        .add(Method::POST, "/v1/queues/{queue}/purge", purge, purge_operation.gives::<Count>(200))
+    api.add(
+        Method::GET,
+        "/v1/queues/{queue}/messages",
+        list,
+        list_operation.limited().with_bodies().gives::<Page<'_>>(200),
+    )
+    .add(Method::GET, &message(""), show, show_operation.with_bodies().gives::<MessageView<'_>>(200))
+    .add(Method::POST, &message("/cancel"), cancel, action("cancelMessage", "It never runs, or its run is stopped"))
+    .add(Method::POST, &message("/run-now"), run_now, action("runMessageNow", "Ends its delay or backoff"))
+    .add(
+        Method::POST,
+        &message("/progress"),
+        progress,
+        progress_operation.takes(json!({})).gives::<Id>(200).fails(&[409]),
+    )
+    .add(Method::POST, "/v1/queues/{queue}/purge", purge, purge_operation.gives::<Count>(200))
 }
 
 fn filter(state: Option<String>, message_type: Option<String>, key: Option<String>) -> Result<MessageFilter, Problem> {
@@ -93,17 +98,27 @@ async fn waits_for_pause(server: &Server, NamedQueue { name, queue }: &NamedQueu
         && timeout(PAUSE_TIMEOUT, is_paused(queue, subscription.as_deref())).await == Ok(Some(true))
 }
 
-async fn reply(server: &Server, named: &NamedQueue, found: brimful::Result<MessageInfo>) -> Result<Response, Problem> {
+fn view(message: &MessageInfo, is_paused: bool, in_base64: bool) -> MessageView<'_> {
+    if in_base64 { MessageView::in_base64(message, is_paused) } else { MessageView::new(message, is_paused) }
+}
+
+async fn reply(
+    server: &Server,
+    named: &NamedQueue,
+    found: brimful::Result<MessageInfo>,
+    in_base64: bool,
+) -> Result<Response, Problem> {
     let message = found.map_err(|error| Problem::of_kinds(error, &MESSAGE_STATUSES))?;
     let is_paused = waits_for_pause(server, named, std::slice::from_ref(&message)).await;
-    Ok(Json(MessageView::new(&message, is_paused)).into_response())
+    Ok(Json(view(&message, is_paused, in_base64)).into_response())
 }
 
 async fn list(State(server): State<Arc<Server>>, named: NamedQueue, query: ListQuery) -> Result<Response, Problem> {
-    let (limit, filter) = (query.limit()?, filter(query.state, query.r#type, query.key)?);
+    let (limit, in_base64, filter) =
+        (query.limit()?, query.wants_base64()?, filter(query.state, query.r#type, query.key)?);
     let page = named.queue.messages(&filter, limit, query.after.as_deref()).await?;
     let is_paused = waits_for_pause(&server, &named, &page.messages).await;
-    let messages = page.messages.iter().map(|message| MessageView::new(message, is_paused)).collect();
+    let messages = page.messages.iter().map(|message| view(message, is_paused, in_base64)).collect();
     Ok(Json(Page { messages, next: page.next.as_deref() }).into_response())
 }
 
@@ -115,6 +130,7 @@ async fn show(
     let wait =
         query.wait.as_deref().map_or(Ok(Duration::ZERO), crate::text::duration).ok().filter(|it| *it <= LONGEST_WAIT);
     let wait = wait.ok_or_else(|| Problem::unprocessable("`wait` must be a duration such as 30s, of at most 5m"))?;
+    let in_base64 = query.wants_base64()?;
     let draining = async {
         server.stopping.cancelled().await;
         sleep(WAIT_WHILE_DRAINING).await;
@@ -123,18 +139,18 @@ async fn show(
         found = named.queue.wait_finished(&id, wait) => found,
         () = draining => named.queue.message(&id).await,
     }?;
-    reply(&server, &named, found.ok_or_else(|| named.queue.no_such_message(&id))).await
+    reply(&server, &named, found.ok_or_else(|| named.queue.no_such_message(&id)), in_base64).await
 }
 
 async fn cancel(State(server): State<Arc<Server>>, NamedMessage(named, id): NamedMessage) -> Result<Response, Problem> {
-    reply(&server, &named, named.queue.cancel(id).await).await
+    reply(&server, &named, named.queue.cancel(id).await, false).await
 }
 
 async fn run_now(
     State(server): State<Arc<Server>>,
     NamedMessage(named, id): NamedMessage,
 ) -> Result<Response, Problem> {
-    reply(&server, &named, named.queue.run_now(id).await).await
+    reply(&server, &named, named.queue.run_now(id).await, false).await
 }
 
 async fn progress(NamedMessage(named, id): NamedMessage, body: MessageBody) -> Result<Json<Id>, Problem> {

@@ -25,7 +25,7 @@ pub(super) async fn render(State(server): State<Arc<Server>>) -> Response {
     // Each scrape gets a new recorder for the depths, so a value that is no longer known disappears.
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
-        for ((name, queue), stats) in queues.iter().zip(depths) {
+        for ((name, queue), stats) in queues.iter().zip(depths.into_iter().map(|reading| reading.value)) {
             let pool = server.workers().pool(name);
             let workers = pool.has_routes().then(|| pool.workers().len() as f64);
             report(queue, server.subscription(name).as_deref(), workers, Depths::of(name, queue, stats));

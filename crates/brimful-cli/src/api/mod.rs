@@ -18,6 +18,7 @@ mod queues;
 mod request;
 mod schedules;
 mod scopes;
+mod servers;
 mod socket;
 mod waiting;
 mod warnings;
@@ -44,6 +45,7 @@ pub fn router(server: Arc<Server>) -> Router {
         messages::routes,
         dead::routes,
         schedules::routes,
+        servers::routes,
         once::routes,
         push::routes,
         workers::routes,

@@ -48,6 +48,11 @@ impl Operation {
         self.query("limit", limit, "A whole number; 100 by default, and a page ends at 1,000").paged()
     }
 
+    pub fn with_bodies(self) -> Self {
+        let encoding = json!({ "type": "string", "enum": ["base64", ""] });
+        self.query("bodies", encoding, "With base64, bodies and results are given byte for byte, even if they are JSON")
+    }
+
     pub fn header(self, name: &str, description: &str) -> Self {
         self.header_of(name, json!({ "type": "string" }), description)
     }

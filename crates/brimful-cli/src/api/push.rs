@@ -113,8 +113,10 @@ pub(super) fn routes(api: Api) -> Api {
     let operation = |id, summary| Operation::new(id, summary).fails(&[404]);
     let states = json!({ "type": "string", "enum": ["pending", "sent", "failed", "unregistered", "cancelled", ""] });
     let accept_operation = operation("notify", "Stores a notification").idempotent().takes(request_schema());
-    let deliveries_operation =
-        operation("listDeliveries", "Each recipient's outcome").query("state", states, "Only these").paged();
+    let deliveries_operation = operation("listDeliveries", "Each recipient's outcome")
+        .query("state", states, "Only these")
+        .query("code", json!({ "type": "string" }), "In place of a state: only those given up on with this code")
+        .paged();
     let resend_operation = operation("resend", "Queues the failed recipients again").fails(&[409]);
     let list_operation = operation("listNotifications", "Notifications, newest first").paged();
     let addresses_operation = operation("listUnregistered", "The addresses that the app should forget").paged();
@@ -169,11 +171,16 @@ async fn resend(Store(store): Store, Id(id): Id) -> Result<Json<Count>, Problem>
 async fn deliveries(
     Store(store): Store,
     Id(id): Id,
-    ListQuery { state, after, .. }: ListQuery,
+    ListQuery { state, code, after, .. }: ListQuery,
 ) -> Result<Json<DeliveryPage>, Problem> {
     let state = state.map(|state| state.parse()).transpose();
     let state = state.map_err(|error: brimful::Error| Problem::unprocessable(error.to_string()))?;
-    let page = store.deliveries(&id, state, after.as_deref()).await.map_err(of_notification)?;
+    let page = match (state, code) {
+        (state, None) => store.deliveries(&id, state, after.as_deref()).await,
+        (None, Some(code)) => store.deliveries_of_cause(&id, &code, after.as_deref()).await,
+        (Some(_), Some(_)) => return Err(Problem::unprocessable("give either `state` or `code`, and not both")),
+    };
+    let page = page.map_err(of_notification)?;
     let deliveries = page.items.into_iter().map(|delivery| DeliveryView {
         address: delivery.recipient.address().to_owned(),
         kind: delivery.recipient.kind(),

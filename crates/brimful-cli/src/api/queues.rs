@@ -23,18 +23,18 @@ const UNROUTED_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What a broker or a store cannot tell is null.
 #[derive(Serialize, JsonSchema)]
-pub(super) struct QueueView {
+struct QueueView {
     #[serde(flatten)]
-    pub depths: Depths,
-    pub paused: Option<bool>,
+    depths: Depths,
+    paused: Option<bool>,
     /// The types whose messages wait for a server that has a route for them.
-    pub unrouted: BTreeSet<String>,
+    unrouted: BTreeSet<String>,
     /// This process's own work; null if it only publishes to the queue.
-    pub consumer: Option<ConsumerView>,
+    consumer: Option<ConsumerView>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct ConsumerView {
+struct ConsumerView {
     active: bool,
     /// Why the last call to the broker, or to the store for `limits`, failed.
     error: Option<String>,
@@ -95,7 +95,7 @@ pub(super) fn routes(api: Api) -> Api {
 }
 
 impl ConsumerView {
-    pub fn of(subscription: &Subscription) -> Self {
+    fn of(subscription: &Subscription) -> Self {
         let brimful::Counts { running, waiting, acknowledged, retried, dead, .. } = subscription.counts();
         let activity = subscription.activity();
         let routes = activity.routes.into_iter().map(|route| RouteView {
@@ -141,7 +141,7 @@ pub(super) async fn is_paused(queue: &Queue, subscription: Option<&Subscription>
 }
 
 /// The types that this server lately deferred for want of a route.
-pub(super) fn unrouted_here(subscription: Option<&Subscription>) -> BTreeSet<String> {
+fn unrouted_here(subscription: Option<&Subscription>) -> BTreeSet<String> {
     subscription.into_iter().flat_map(|subscription| subscription.activity().unrouted).collect()
 }
 

@@ -89,6 +89,9 @@ pub(super) struct ListQuery {
     pub contains: Option<String>,
     pub before: Option<String>,
     pub wait: Option<String>,
+    pub code: Option<String>,
+    pub q: Option<String>,
+    bodies: Option<String>,
 }
 
 impl ListQuery {
@@ -96,6 +99,13 @@ impl ListQuery {
         let limit =
             self.limit.as_ref().map_or(Some(DEFAULT_LIMIT), |text| text.parse().ok().filter(|limit| *limit > 0));
         limit.ok_or_else(|| Problem::unprocessable("`limit` must be a whole number from 1"))
+    }
+
+    pub fn wants_base64(&self) -> Result<bool, Problem> {
+        match self.bodies.as_deref() {
+            None | Some("base64") => Ok(self.bodies.is_some()),
+            Some(_) => Err(Problem::unprocessable("`bodies` must be base64, or left out")),
+        }
     }
 }
 
@@ -105,8 +115,9 @@ impl<S: Sync> FromRequestParts<S> for ListQuery {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
         let Query(mut query) =
             Query::try_from_uri(&parts.uri).map_err(|rejection| Problem::malformed(rejection.body_text()))?;
-        let Self { limit, after, state, prefix, r#type, key, cause, contains, before, wait } = &mut query;
-        for value in [limit, after, state, prefix, r#type, key, cause, contains, before, wait] {
+        let Self { limit, after, state, prefix, r#type, key, cause, contains, before, wait, code, q, bodies } =
+            &mut query;
+        for value in [limit, after, state, prefix, r#type, key, cause, contains, before, wait, code, q, bodies] {
             value.take_if(|text| text.is_empty());
         }
         Ok(query)

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, MatchedPath};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode, header};
+use brimful::Queue;
 
 use super::problem::Problem;
 use super::request::path;
@@ -41,6 +42,14 @@ impl Caller {
         self.check(Scope::Read, Reach::Queue(queue)).is_ok()
     }
 
+    /// Those of the server's queues that it may read, and the push sender's if it may read everything.
+    pub(super) fn readable_queues(&self) -> Vec<(String, Queue)> {
+        let (mut all, named) = (self.server.monitored_queues(), self.server.queues());
+        let reads_all = self.check(Scope::Read, Reach::Everything).is_ok();
+        all.retain(|(name, _)| reads_all || (self.may_read(name) && named.contains_key(name)));
+        all
+    }
+
     /// The error names what the token lacks.
     pub fn check(&self, scope: Scope, reach: Reach<'_>) -> Result<(), String> {
         if self.server.tokens().allows(self.token, scope, reach) {
@@ -72,7 +81,8 @@ impl Caller {
             parameters.get("name").filter(|_| route.starts_with("/v1/schedules/")).and_then(|name| schedules.get(name));
         let reach = match (parameters.get("queue").or(schedule.map(|it| &it.queue_name)), route) {
             (Some(queue), _) => Reach::Queue(queue),
-            (None, "/" | "/dashboard/overview" | "/v1/queues" | "/v1/schedules" | "/v1/workers") => Reach::AnyQueue,
+            (None, "/" | "/dashboard/history" | "/dashboard/overview" | "/dashboard/search")
+            | (None, "/v1/queues" | "/v1/schedules" | "/v1/servers" | "/v1/workers") => Reach::AnyQueue,
             (None, _) => Reach::Everything,
         };
         self.check(scope_of(&parts.method, route), reach).map_err(|lack| Problem::new(StatusCode::FORBIDDEN, lack))

@@ -1,18 +1,26 @@
+use std::collections::BTreeSet;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use brimful::{HeldBy, Queue};
 use futures_util::{StreamExt, stream};
 use indexmap::IndexSet;
 use serde::Serialize;
+use tokio::time::timeout;
 
 use crate::brokers::Brokers;
 use crate::error::{describe, is_usage_error};
+use crate::findings::{self, Facts, Finding, MINUTES_EXAMINED, Severity, may_have_stuck_keys};
+use crate::fleet::{Fleet, PUSH_QUEUE, Snapshot, Span, Time};
+use crate::keys::Keys;
+use crate::schedules::{QueueSchedule, overdue_ticks};
 use crate::settings::Settings;
 use crate::terminal::{escape_controls, format_age, format_count, print_json, print_line, print_table};
-use crate::text::count;
 use crate::views::{Depths, Hold};
 
+/// For what only findings need.
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// Enough that a silent broker's queues time out together, and too few to crowd a database.
 const QUEUES_READ_AT_ONCE: usize = 16;
 
@@ -23,11 +31,14 @@ struct Status {
     /// `None` if the queue has no shared store, or the store does not answer.
     paused: Option<bool>,
     /// The types whose messages wait for a server that has a route for them.
-    unrouted: Vec<String>,
+    unrouted: BTreeSet<String>,
     /// Why the store did not answer.
     store_error: Option<String>,
+    findings: Vec<Finding>,
     #[serde(skip)]
-    has_limits: bool,
+    blocked_keys: Option<Keys>,
+    #[serde(skip)]
+    overdue: Vec<(String, Time)>,
 }
 
 /// A queue as far as it could be connected to.
@@ -42,27 +53,11 @@ pub async fn run(settings: &Settings, only: Option<String>, json: bool) -> anyho
     if let Some(name) = only {
         let queue = Ok(brokers.existing_queue(&name).await?);
         let with_store = brokers.queue_with_store(&name).await;
-        return match Status::read(settings, Connected { name, queue, with_store }).await {
-            (_, Some(error)) => Err(error),
-            (status, None) => Ok(if json { print_json(&status) } else { show_with_notes(&[status]) }?),
+        return match read_all(settings, &mut brokers, vec![Connected { name, queue, with_store }]).await {
+            (.., Some(error)) => Err(error),
+            (one, ..) => Ok(if json { print_json(&one[0]) } else { show_with_findings(&one, Vec::new()) }?),
         };
     }
-    let (all, error) = read_all(settings, &mut brokers).await;
-    let has_answer = all.iter().any(|status| status.depths.error.is_none());
-    let error = match error {
-        Some(error) if !has_answer || is_usage_error(&error) => return Err(error),
-        error => error,
-    };
-    let printed = match (json, all.is_empty()) {
-        (true, _) => print_json(&all),
-        (false, true) => print_line("There are no queues yet."),
-        (false, false) => show_with_notes(&all),
-    };
-    error.map_or(Ok(printed?), |error| Err(error.context("not every queue could be read")))
-}
-
-/// Every queue, and the first error of a broker.
-async fn read_all(settings: &Settings, brokers: &mut Brokers<'_>) -> (Vec<Status>, Option<anyhow::Error>) {
     let (names, listing_error) = match brokers.queue_names().await {
         Ok(names) => (names, None),
         Err(error) => (settings.queues.keys().cloned().collect(), Some(error)),
@@ -72,60 +67,106 @@ async fn read_all(settings: &Settings, brokers: &mut Brokers<'_>) -> (Vec<Status
         let (queue, with_store) = (brokers.queue(&name).await, brokers.queue_with_store(&name).await);
         connected.push(Connected { name, queue, with_store });
     }
-    let reading = stream::iter(connected).map(|queue| Status::read(settings, queue));
-    let (all, errors): (_, Vec<_>) = reading.buffered(QUEUES_READ_AT_ONCE).unzip().await;
-    (all, listing_error.or(errors.into_iter().flatten().next()))
+    let (all, of_push, error) = read_all(settings, &mut brokers, connected).await;
+    let has_answer = all.iter().any(|status| status.depths.error.is_none());
+    let error = match listing_error.or(error) {
+        Some(error) if !has_answer || is_usage_error(&error) => return Err(error),
+        error => error,
+    };
+    let printed = match (json, all.is_empty() && of_push.is_empty()) {
+        (true, _) => print_json(&all),
+        (false, true) => print_line("There are no queues yet."),
+        (false, false) => show_with_findings(&all, of_push),
+    };
+    error.map_or(Ok(printed?), |error| Err(error.context("not every queue could be read")))
+}
+
+/// Each queue's status, the findings about push, and the first error of a broker.
+async fn read_all(
+    settings: &Settings,
+    brokers: &mut Brokers<'_>,
+    connected: Vec<Connected>,
+) -> (Vec<Status>, Vec<Finding>, Option<anyhow::Error>) {
+    let fleet = Fleet::new(settings, brokers, connected.iter().map(|it| &it.name), &Fleet::default()).await;
+    // A schedule that is wrong or out of reach is for `check` and the queue's own status to report.
+    let schedules: Vec<_> = brokers.schedules().await.unwrap_or_default().into_values().collect();
+    let reading = stream::iter(connected).map(|queue| Status::read(settings, queue, &schedules));
+    let span = Span::last_minutes(MINUTES_EXAMINED);
+    let (snapshot, (mut all, errors)) = tokio::join!(
+        Arc::new(fleet).read(span, TIMEOUT),
+        reading.buffered(QUEUES_READ_AT_ONCE).unzip::<_, _, Vec<_>, Vec<_>>()
+    );
+    all.iter_mut().for_each(|status| status.findings = status.examine(&snapshot, span));
+    let of_push =
+        settings.push.as_ref().map(|_| Status::of(Depths::unknown(PUSH_QUEUE, "", None)).examine(&snapshot, span));
+    (all, of_push.unwrap_or_default(), errors.into_iter().flatten().next())
 }
 
 impl Status {
+    fn of(depths: Depths) -> Self {
+        let (unrouted, findings, overdue) = Default::default();
+        Self { depths, paused: None, unrouted, store_error: None, findings, blocked_keys: None, overdue }
+    }
+
     /// What the queue's broker and its store know, and the broker's error.
-    async fn read(settings: &Settings, connected: Connected) -> (Self, Option<anyhow::Error>) {
+    async fn read(
+        settings: &Settings,
+        connected: Connected,
+        schedules: &[QueueSchedule],
+    ) -> (Self, Option<anyhow::Error>) {
         let Connected { name, queue, with_store } = connected;
         let own = settings.queue(&name);
         let of_broker = async {
             let queue = queue?;
             // A memory broker lives inside the server. This process has only an empty copy, so the depths are unknown.
             if !queue.capabilities().durable {
-                return Ok(Depths::unknown(&name, &own.group, None));
+                return Ok(Self::of(Depths::unknown(&name, &own.group, None)));
             }
-            anyhow::Ok(Depths::read(&name, &queue).await?)
+            let mut status = Self::of(Depths::read(&name, &queue).await?);
+            if may_have_stuck_keys(&status.depths) {
+                status.blocked_keys = timeout(TIMEOUT, Keys::blocked(&queue)).await.ok().and_then(Result::ok);
+            }
+            anyhow::Ok(status)
         };
         let of_store = async {
             let Some(queue) = Some(with_store?).filter(Queue::has_shared_store) else { return Ok(None) };
             let (paused, unrouted) = tokio::join!(queue.is_paused(), queue.unrouted_types());
             anyhow::Ok(Some((paused?, unrouted.unwrap_or_default())))
         };
-        let (depths, stored) = tokio::join!(of_broker, of_store);
-        let (depths, error) = match depths {
-            Ok(depths) => (depths, None),
-            Err(error) => (Depths::unknown(&name, &own.group, Some(describe(&error))), Some(error)),
+        let (status, stored, overdue) = tokio::join!(of_broker, of_store, overdue_ticks(schedules, &name, TIMEOUT));
+        let (status, error) = match status {
+            Ok(status) => (status, None),
+            Err(error) => (Self::of(Depths::unknown(&name, &own.group, Some(describe(&error)))), Some(error)),
         };
         let store_error = stored.as_ref().err().map(describe);
         let (paused, unrouted) = stored.ok().flatten().unzip();
-        let unrouted = unrouted.unwrap_or_default();
-        (Self { depths, paused, unrouted, store_error, has_limits: own.has_limits() }, error)
+        let unrouted = unrouted.into_iter().flatten().collect();
+        (Self { paused, unrouted, store_error, overdue, ..status }, error)
     }
 
-    fn notes(&self) -> impl Iterator<Item = String> {
-        let (name, types) = (&self.depths.name, self.unrouted.join(", "));
-        let paused = (self.paused == Some(true))
-            .then(|| format!("{name}: paused. Resume it on the dashboard, or with POST /v1/queues/{name}/resume."));
-        let unrouted = (!self.unrouted.is_empty())
-            .then(|| format!("{name}: these types wait for a server that has a route for them: {types}"));
-        let effect = if self.has_limits { "nothing under `limits` can start" } else { "a pause cannot be seen" };
-        let of_store = self.store_error.as_ref().map(|error| format!("{name}: {effect} without the store: {error}"));
-        // The store is usually the broker, so its error would only be repeated.
-        let error = self.depths.error.as_ref().map(|error| format!("{name}: {error}")).or(of_store);
-        error.into_iter().chain(paused).chain(unrouted)
+    fn examine(&self, snapshot: &Snapshot, span: Span) -> Vec<Finding> {
+        let Self { depths, unrouted, overdue, .. } = self;
+        let (group, blocked_keys) = (&snapshot.group(&depths.name), self.blocked_keys.as_ref());
+        let (is_paused, is_store_down) = (self.paused == Some(true), self.store_error.is_some());
+        Facts { depths, group, span, is_paused, is_store_down, unrouted, blocked_keys, overdue, now: Time::now() }
+            .findings()
     }
 }
 
-fn show_with_notes(all: &[Status]) -> io::Result<()> {
-    show(&all.iter().map(|status| &status.depths).collect::<Vec<_>>())?;
-    all.iter().flat_map(Status::notes).try_for_each(|note| print_line(escape_controls(&note)))
+fn show_with_findings(all: &[Status], mut found: Vec<Finding>) -> io::Result<()> {
+    show_depths(&all.iter().map(|status| &status.depths).collect::<Vec<_>>())?;
+    found.extend(all.iter().flat_map(|status| status.findings.clone()));
+    findings::sort(&mut found);
+    show_findings(&found)
 }
 
+/// Shows the depths of some groups, with what the broker alone finds.
 pub(super) fn show(all: &[&Depths]) -> io::Result<()> {
+    show_depths(all)?;
+    show_findings(&all.iter().flat_map(|depths| findings::of_depths(depths)).collect::<Vec<_>>())
+}
+
+fn show_depths(all: &[&Depths]) -> io::Result<()> {
     let row = |depths: &&Depths| {
         let [ready, delayed, in_flight, dead] =
             [depths.ready, depths.delayed, depths.in_flight, depths.dead].map(format_count);
@@ -138,8 +179,23 @@ pub(super) fn show(all: &[&Depths]) -> io::Result<()> {
         print_line("")?;
         print_table(["QUEUE", "GROUP", ">OF THE READY", "ARE"], waiting)?;
     }
-    let notes: IndexSet<_> = all.iter().flat_map(|depths| notes_on_group(depths)).collect();
-    notes.iter().try_for_each(|note| print_line(escape_controls(note)))
+    Ok(())
+}
+
+fn show_findings(findings: &[Finding]) -> io::Result<()> {
+    let lines = |Finding { severity, queue, since, text, reason, remedy, .. }: &Finding| {
+        let label = match severity {
+            Severity::Error => "error",
+            Severity::Warning => "warning",
+            Severity::Notice => "note",
+        };
+        let since = since.map(|at| format!("Since {}, for {}.", at.text(), format_age(Some(Time::now().since(at)))));
+        let details = [since, reason.as_ref().map(|reason| format!("Reason: {reason}")), Some(remedy.clone())];
+        let details = details.into_iter().flatten().map(|detail| format!("\n  {}", escape_controls(&detail)));
+        format!("\n{label}: {}{}", escape_controls(&format!("{queue}: {text}")), String::from_iter(details))
+    };
+    // Several groups of one queue may each name the group that holds its trimming back.
+    findings.iter().map(lines).collect::<IndexSet<_>>().iter().try_for_each(print_line)
 }
 
 fn blocked_and_held(depths: &Depths) -> impl Iterator<Item = [String; 4]> {
@@ -155,21 +211,4 @@ fn blocked_and_held(depths: &Depths) -> impl Iterator<Item = [String; 4]> {
     let blocked =
         depths.blocked.filter(|count| *count > 0).map(|count| (count, "blocked behind their keys".to_owned()));
     held.chain(blocked).map(|(count, state)| [depths.name.clone(), depths.group.clone(), format_count(count), state])
-}
-
-fn notes_on_group(depths: &Depths) -> impl Iterator<Item = String> {
-    let Depths { name, group, trim_held_by, lost_to_trimming, disagree_on_order, .. } = depths;
-    let disagree = disagree_on_order.then(|| {
-        format!("{name}: the servers of group {group} disagree on `ordered`. Order is kept; give them all the same.")
-    });
-    let holder = trim_held_by.as_ref().map(|holder| {
-        format!("{name}: group {holder} is furthest behind, and holds trimming back. If it is abandoned, use `brimful group remove`.")
-    });
-    let lost = lost_to_trimming.filter(|lost| *lost > 0).map(|lost| {
-        let lost = count(lost, "message");
-        let causes = "On Redis that is someone's XTRIM or MAXLEN, and `trim: true` loses none; on Kafka, retention";
-        format!("{name}: group {group} lost {lost} to trimming. {causes}.")
-    });
-    let paused = depths.paused_partitions.iter().map(move |why| format!("{name}: in group {group}, {why}."));
-    [disagree, holder, lost].into_iter().flatten().chain(paused)
 }

@@ -14,6 +14,9 @@ pub struct ScheduleSettings {
     pub schedule: Schedule,
     /// The name of its time zone.
     pub timezone: String,
+    /// When it ticks, in words.
+    pub timing: String,
+    pub message_type: Option<String>,
 }
 
 impl ScheduleSettings {
@@ -22,13 +25,17 @@ impl ScheduleSettings {
             |problem: &str| error_at(name, format!("schedule {:?} {problem}", crate::redact::name(&name.value)));
         let text = |error: brimful::Error| error.to_string();
         let (message, named) = (message(name, &file, values)?, name.value.as_str());
-        let schedule = match (&file.cron, &file.every) {
-            (Some(cron), None) => {
-                values.read("cron", cron, |cron| Schedule::cron(named, cron, message).map_err(text))?
-            }
-            (None, Some(every)) => {
-                values.read("every", every, |every| Schedule::every(named, duration(every)?, message).map_err(text))?
-            }
+        let message_type = values.optional("type", &file.r#type, value::any)?.filter(|name| !name.is_empty());
+        let (schedule, rule) = match (&file.cron, &file.every) {
+            (Some(cron), None) => values.read("cron", cron, |cron| {
+                Ok((Schedule::cron(named, cron, message).map_err(text)?, cron.trim().to_owned()))
+            })?,
+            (None, Some(every)) => values.read("every", every, |every| {
+                Ok((
+                    Schedule::every(named, duration(every)?, message).map_err(text)?,
+                    format!("every {}", every.trim()),
+                ))
+            })?,
             _ => return Err(invalid("needs exactly one of `cron: \"0 2 * * *\"` and `every: 30s`")),
         };
         let missed = value::one_of([("last", Missed::Last), ("all", Missed::All), ("none", Missed::None)]);
@@ -41,7 +48,9 @@ impl ScheduleSettings {
             line: value::line_of(name),
             queue: queue.ok_or_else(|| invalid("needs a `queue`"))?,
             schedule,
+            timing: if file.cron.is_some() || file.timezone.is_some() { format!("{rule} in {timezone}") } else { rule },
             timezone,
+            message_type,
         })
     }
 }

@@ -132,6 +132,7 @@ impl Pool {
         let names = state.route_names();
         let view = |worker: &Worker| WorkerView {
             name: worker.hello.name.clone(),
+            version: worker.hello.version.clone(),
             routes: worker.routes.iter().map(|route| names[*route].to_owned()).collect(),
             credit: worker.credit,
             running: worker.runs.len(),

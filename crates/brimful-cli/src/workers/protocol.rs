@@ -25,6 +25,7 @@ pub(super) struct FirstFrame {
 #[derive(Deserialize)]
 pub(super) struct Hello {
     pub name: String,
+    pub version: Option<String>,
     pub routes: Vec<Offer>,
 }
 
@@ -39,7 +40,7 @@ pub(super) struct Offer {
 
 impl Hello {
     pub fn check(&self) -> Result<(), String> {
-        let mut names = self.routes.iter().map(|route| &route.name).chain([&self.name]);
+        let mut names = self.routes.iter().map(|route| &route.name).chain([&self.name]).chain(&self.version);
         if names.any(|name| name.len() > MAX_NAME_BYTES) || !(1..=MAX_ROUTES).contains(&self.routes.len()) {
             return Err(format!("a hello needs 1 to {MAX_ROUTES} routes, and names of at most {MAX_NAME_BYTES} bytes"));
         }

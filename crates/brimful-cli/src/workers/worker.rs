@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use brimful::{Context, Failure};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot};
 
 use super::protocol::{Hello, Outbox, Report, Run};
@@ -53,9 +53,12 @@ impl Outcome {
     }
 }
 
-#[derive(Serialize, JsonSchema)]
+/// Heartbeats store it too.
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
 pub struct WorkerView {
     pub name: String,
+    /// Its client's name and version, if it gave them.
+    pub version: Option<String>,
     /// The routes whose messages it is given.
     pub routes: Vec<String>,
     /// The most runs that it takes at once. It is 0 while the worker drains.

@@ -93,7 +93,7 @@ async fn a_request_s_own_fault_is_a_4xx_for_once_and_push() {
         (server.get("/v1/notifications/0/deliveries"), 404, "no notification"),
         (server.delete("/v1/notifications/0"), 404, "no notification"),
         (server.post("/v1/notifications/0/resend", ""), 404, "no notification"),
-        (server.get("/dashboard/causes/0"), 404, "no notification"),
+        (server.get("/dashboard/notifications/0/causes"), 404, "no notification"),
     ] {
         Reply::to(request).await.is_problem(status, expected_text);
     }

@@ -12,6 +12,8 @@ mod dead_causes;
 mod examples;
 mod exec_programs;
 mod exec_routes;
+mod findings;
+mod fleet;
 mod http_failures;
 mod http_routes;
 mod isolation;

@@ -69,7 +69,7 @@ async fn a_rate_limit_spaces_the_calls() {
 }
 
 #[tokio::test]
-async fn no_message_or_request_adds_a_label_and_the_alerts_name_real_metrics() {
+async fn no_message_or_request_adds_a_label_and_the_examples_name_real_metrics() {
     let project = Project::with_queue("name: other, routes: { '*': { exec: [sh, -c, 'exit 65'] } }");
     let server = project.serve().await;
     for n in 0..3 {
@@ -89,8 +89,15 @@ async fn no_message_or_request_adds_a_label_and_the_alerts_name_real_metrics() {
     assert!(!text.contains("theirs"), "{text}");
 
     let alerts = std::fs::read_to_string(repository().join("examples/alerts.yml")).unwrap();
-    let words = alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_');
-    words.filter(|word| word.starts_with("brimful_")).for_each(|name| assert!(text.contains(name), "{name}"));
+    let grafana: Value = std::fs::read_to_string(repository().join("examples/grafana.json")).unwrap().parse().unwrap();
+    let queries = grafana["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let queries: String = queries.map(|target| format!("{}\n", target["expr"].as_str().unwrap())).collect();
+    let series: Vec<_> = text.lines().filter_map(|line| line.split([' ', '{']).next()).collect();
+    for example in [alerts, queries, grafana["templating"].to_string()] {
+        let words = example.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+        let names: Vec<_> = words.filter(|word| word.starts_with("brimful_")).collect();
+        assert!(!names.is_empty() && names.iter().all(|name| series.contains(name)), "{names:?}\n{text}");
+    }
 }
 
 #[tokio::test]
@@ -124,8 +131,13 @@ queues: {{ q: {{ broker: '{url}', lease: 2s, concurrency: 1, prefetch: 0, routes
     proxy.go_down();
     eventually("unreadiness", async || get(&probes, "/readyz").await.status == 503).await;
     get(&probes, "/readyz").await.is_problem(503, ": q");
-    let overview = Reply::to(server.get(&format!("{api}/dashboard/overview")).bearer_auth("sesame")).await;
-    assert!(overview.json(200)["queues"][0]["consumer"]["error"].is_string() && !overview.text.contains("hunter2"));
+    eventually("the finding", async || {
+        let overview = Reply::to(server.get(&format!("{api}/dashboard/overview")).bearer_auth("sesame")).await;
+        assert!(!overview.text.contains("hunter2"));
+        let finding = &overview.json(200)["findings"][0];
+        finding["kind"] == "broker" && finding["reason"].is_string()
+    })
+    .await;
     proxy.heal();
     eventually("readiness", async || get(&probes, "/readyz").await.status == 200).await;
     server.signal(rustix::process::Signal::TERM);

@@ -40,7 +40,7 @@ async fn in_a_rolling_deploy_a_new_type_waits_for_the_server_that_has_its_route(
         eventually("the type in the API", listed).await;
     }
     eventually("the type in JSON", async || new.run("status q --json").await.json()["unrouted"] == waiting).await;
-    let note = "q: these types wait for a server that has a route for them: New";
+    let note = "q: These types wait for a server that has a route for them: New";
     eventually("the note", async || new.run("status").await.succeeded().stdout.contains(note)).await;
 
     let _new_server = new.serve().await;

@@ -22,13 +22,18 @@ fn request(server: &Server, method: &str, path: &str) -> RequestBuilder {
 async fn each_scope_opens_its_own_routes_and_no_others() {
     let tokens =
         ["publish", "read", "work", "admin"].map(|can| format!("{{ token: t-{can}, can: [{can}], queues: [orders] }}"));
-    let project = Project::with(&settings(&tokens.join(", ")));
+    let consumed = "{ routes: { '*': { ignore: true } } }";
+    let queues = format!("orders: {consumed}, payroll: {consumed}");
+    let project = Project::with(&settings(&tokens.join(", ")).replace("orders: , payroll:", &queues));
     let server = project.serve().await;
     let document = Reply::to(server.get("/openapi.json").bearer_auth("t-publish")).await.json(200);
     let listed = document["paths"].as_object().unwrap().iter();
     let listed = listed
         .flat_map(|(path, methods)| methods.as_object().unwrap().keys().map(move |it| (it.as_str(), path.as_str())));
-    let unlisted = ["/", "/dashboard/overview", "/dashboard/causes/{id}"].map(|path| ("get", path));
+    let of_dashboard =
+        ["overview", "history", "search", "notifications/{id}/causes"].map(|it| format!("/dashboard/{it}"));
+    let of_queue = ["", "/history", "/keys", "/dead/count"].map(|rest| format!("/dashboard/queues/{{queue}}{rest}"));
+    let unlisted = of_dashboard.iter().chain(&of_queue).map(String::as_str).chain(["/"]).map(|path| ("get", path));
     let routes: Vec<_> = listed.chain(unlisted).filter(|(_, path)| !["/healthz", "/readyz"].contains(path)).collect();
 
     let open_to = async |token: &str, queue: &str| {
@@ -49,10 +54,20 @@ async fn each_scope_opens_its_own_routes_and_no_others() {
     assert_eq!(open_to("wrong", "orders").await, [""; 0]);
     assert_eq!(open_to("t-publish", "orders").await, ["post /batch", "post /messages"]);
     assert_eq!(open_to("t-publish", "payroll").await, [""; 0]);
-    let listings = ["get /", "get /dashboard/overview", "get /v1/queues", "get /v1/schedules"];
+    let listings = [
+        "get /",
+        "get /dashboard/history",
+        "get /dashboard/overview",
+        "get /dashboard/search",
+        "get /v1/queues",
+        "get /v1/schedules",
+        "get /v1/servers",
+    ];
+    let of_queue = of_queue.each_ref().map(|route| format!("get {route}"));
     assert_eq!(open_to("t-read", "payroll").await, listings);
     let mut read = [
         &listings[..],
+        &of_queue.each_ref().map(String::as_str),
         &["get ", "get /dead", "get /dead/causes", "get /messages", "get /messages/{id}", "get /workers"],
     ]
     .concat();
@@ -73,8 +88,11 @@ async fn each_scope_opens_its_own_routes_and_no_others() {
 
     let lacks = Reply::to(server.get("/v1/queues/orders/dead").bearer_auth("t-publish")).await;
     lacks.is_problem(403, "`read` on queue \"orders\"");
-    for path in &listings[1..] {
-        let reply = Reply::to(server.get(&path[4..]).bearer_auth("t-read")).await;
+    for queue in ["orders", "payroll"] {
+        project.feed(&format!("publish {queue} - --key-field key --delay 1h"), r#"{"key": "acme"}"#).await.succeeded();
+    }
+    for path in ["/dashboard/overview", "/dashboard/search?q=acme", "/v1/queues", "/v1/schedules", "/v1/servers"] {
+        let reply = Reply::to(server.get(path).bearer_auth("t-read")).await;
         assert!(
             reply.text.contains("orders") && !reply.text.contains("payroll") && !reply.text.contains("room"),
             "{reply:#?}"

@@ -22,15 +22,16 @@ use tracing::{info, warn};
 use self::exit::{summarize, until_empty, warn_of_interruptions, warn_of_lost_messages};
 use self::reload::Reloader;
 use self::start::{Started, start};
+use crate::api;
 use crate::args::Serve;
 use crate::brokers::Brokers;
 use crate::error::UsageError;
+use crate::fleet::Reporter;
 use crate::import::{Import, Input};
 use crate::server::Server;
 use crate::settings::Settings;
 use crate::signals::ReloadSignal;
 use crate::text::count;
-use crate::{api, monitor};
 
 /// After a second signal, how long the server waits for its messages to be released.
 const CANCEL_TIMEOUT: Duration = Duration::from_millis(500);
@@ -51,11 +52,11 @@ pub async fn run(config: Option<&Path>, args: Serve, json: bool) -> anyhow::Resu
     let mut reloader = Reloader::new(server.clone(), settings, connections, args.until_empty);
 
     let (interrupt, close_api) = (CancellationToken::new(), CancellationToken::new());
+    let reporter = Reporter::start(server.clone(), listener.local_addr()?);
     let api_task = tokio::spawn(api::serve(listener, api::router(server.clone()), close_api.clone()));
     let probes =
         probe_listener.map(|listener| api::serve(listener, api::probe_router(server.clone()), close_api.clone()));
-    let _background = [probes.map(tokio::spawn), Some(tokio::spawn(monitor::record_history(server.clone())))]
-        .map(|task| task.map(AbortOnDropHandle::new));
+    let _probes = probes.map(tokio::spawn).map(AbortOnDropHandle::new);
     let mut importing = pin!(import_all(imports, &interrupt).fuse());
     let imported = CancellationToken::new();
     let import = async {
@@ -92,6 +93,7 @@ pub async fn run(config: Option<&Path>, args: Serve, json: bool) -> anyhow::Resu
         server.once_calls.close();
         let _ = timeout_at(deadline, server.once_calls.wait()).await;
         let _ = timeout_at(deadline.min(Instant::now() + LAST_REQUESTS_TIMEOUT), api_task).await;
+        reporter.stop().await;
         report
     };
     let report = tokio::select! {

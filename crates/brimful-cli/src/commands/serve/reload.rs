@@ -19,6 +19,7 @@ use super::start::{log_consuming, log_warnings, start_paused};
 use crate::brokers::{Brokers, Connections};
 use crate::creators::Creator;
 use crate::error::describe;
+use crate::fleet::Fleet;
 use crate::schedules::QueueSchedule;
 use crate::server::Server;
 use crate::settings::Settings;
@@ -46,6 +47,7 @@ struct Prepared {
     queues: IndexMap<String, Queue>,
     creators: IndexMap<String, Arc<Creator>>,
     schedules: IndexMap<String, QueueSchedule>,
+    fleet: Fleet,
     changes: Changes,
     /// The new consumers, paused. One that cannot join beside the consumer that it replaces is missing.
     subscriptions: IndexMap<String, Subscription>,
@@ -95,6 +97,7 @@ impl Reloader {
         let (creators, queues) = (brokers.creators().await?, brokers.queues().await?);
         let (warnings, changes) = (brokers.warnings().await?, self.changes(&settings, &mut brokers).await?);
         let schedules = brokers.schedules().await?;
+        let fleet = Fleet::new(&settings, &mut brokers, queues.keys(), &self.server.fleet()).await;
 
         // A broker may refuse a group whose consumers disagree about `ordered`.
         let must_wait = |name: &String| {
@@ -111,7 +114,7 @@ impl Reloader {
             warn!("`{key}` has changed, and needs a restart; until then it keeps its old value");
         }
         let connections = brokers.into_connections();
-        Ok(Prepared { settings, connections, queues, creators, schedules, changes, subscriptions })
+        Ok(Prepared { settings, connections, queues, creators, schedules, fleet, changes, subscriptions })
     }
 
     async fn changes(&self, new: &Settings, new_brokers: &mut Brokers<'_>) -> anyhow::Result<Changes> {
@@ -131,7 +134,8 @@ impl Reloader {
     }
 
     async fn apply(&mut self, prepared: Prepared) {
-        let Prepared { settings, connections, queues, creators, schedules, changes, mut subscriptions } = prepared;
+        let Prepared { settings, connections, queues, creators, schedules, fleet, changes, mut subscriptions } =
+            prepared;
         let (old_settings, old_queues) = (std::mem::replace(&mut self.settings, settings), self.server.queues());
         self.connections = connections;
         let has_routes = |name: &String| self.settings.queues.get(name).is_some_and(|queue| !queue.routes.is_empty());
@@ -146,7 +150,7 @@ impl Reloader {
                 let is_queue_same = |it: &QueueSchedule| !changes.all().any(|queue| *queue == it.queue_name);
                 schedules.get(name).is_some_and(is_queue_same) && self.settings.has_same_schedule(&old_settings, name)
             });
-            state.schedules = Arc::new(schedules);
+            (state.schedules, state.fleet) = (Arc::new(schedules), Arc::new(fleet));
             if !self.until_empty {
                 state.start_schedules();
             }

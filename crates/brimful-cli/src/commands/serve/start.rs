@@ -1,5 +1,6 @@
 //! Starts a server from the settings. The consumers start last, so a server that fails to start receives no message.
 
+use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use crate::brokers::{Brokers, configure_sender, fcm};
+use crate::fleet::Fleet;
 use crate::monitor::Monitor;
 use crate::server::{Push, Reloadable, Server};
 use crate::settings::Settings;
@@ -41,6 +43,7 @@ pub(super) async fn start(
     let (queues, warnings) = (brokers.queues().await?, brokers.warnings().await?);
     let workers = Workers::default();
     let (consumers, schedules) = (brokers.consumers(&workers).await?, brokers.schedules().await?);
+    let fleet = Arc::new(Fleet::new(settings, brokers, queues.keys(), &Fleet::default()).await);
     let listener = listen("listen", settings.listen)?;
     let probe_listener = settings.probe_listen.map(|address| listen("probe_listen", address)).transpose()?;
     let signals = StopSignals::listen()?;
@@ -75,7 +78,7 @@ pub(super) async fn start(
     }
     info!("listening on http://{}", listener.local_addr()?);
     let mut reloadable =
-        Reloadable { queues: Arc::new(queues), creators: Arc::new(creators), workers, ..Default::default() };
+        Reloadable { queues: Arc::new(queues), creators: Arc::new(creators), workers, fleet, ..Default::default() };
     subscriptions
         .into_iter()
         .for_each(|(name, subscription)| reloadable.insert(&name, subscription, &settings.queues[&name]));
@@ -86,6 +89,7 @@ pub(super) async fn start(
         info!("with --until-empty, this server publishes no ticks of `schedules`");
     }
     let server = Server {
+        id: RandomState::new().hash_one(()),
         reloadable: reloadable.into(),
         push,
         monitor,

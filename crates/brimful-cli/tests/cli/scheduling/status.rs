@@ -44,7 +44,7 @@ async fn nothing_limited_starts_without_the_store_and_status_says_so() {
     let names_limits = |view: &Value| view["consumer"]["error"].as_str().is_some_and(|it| it.contains("`limits`"));
     view_when("the store's error", &server, names_limits).await;
     let table = project.run("status").await.succeeded().stdout;
-    assert!(table.contains("q: nothing under `limits` can start without the store: "), "{table}");
+    assert!(table.contains("q: Nothing under `limits` can start without the store.\n  Reason: "), "{table}");
     assert!(project.run("status q --json").await.json()["store_error"].is_string());
     assert_eq!(receiver.count(), 0);
 
@@ -86,7 +86,7 @@ async fn a_silent_broker_leaves_the_other_queues_listed() {
         assert!(!all.to_string().contains("hunter2"));
     }
     assert!(
-        table.contains("q      brimful      2") && table.contains("\na: ") && !table.contains("hunter2"),
+        table.contains("q      brimful      2") && table.contains("\nerror: a: ") && !table.contains("hunter2"),
         "{table}"
     );
 }

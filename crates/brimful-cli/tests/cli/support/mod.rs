@@ -21,6 +21,16 @@ pub use self::server::{Reply, Server};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_brimful");
 
+/// As [`eventually`], for what takes many seconds. Asking as often would keep a core busy all that time.
+pub async fn in_due_course(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let mut asks = tokio::time::interval(std::time::Duration::from_millis(500));
+    eventually(what, async || {
+        asks.tick().await;
+        holds().await
+    })
+    .await;
+}
+
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }

@@ -83,6 +83,11 @@ impl Server {
         self.client.get(format!("{}{path}", self.url))
     }
 
+    /// The JSON of a `GET` that must succeed.
+    pub async fn read(&self, path: &str) -> Value {
+        Reply::to(self.get(path)).await.json(200)
+    }
+
     pub fn post(&self, path: &str, body: impl Into<reqwest::Body>) -> RequestBuilder {
         self.client.post(format!("{}{path}", self.url)).body(body)
     }
