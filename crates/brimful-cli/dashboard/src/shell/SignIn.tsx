@@ -43,7 +43,7 @@ export function SignIn({ reason }: { reason?: string }) {
         <h1>Sign in</h1>
         <Field
           label="Token"
-          hint="It is under server in the settings. This tab keeps it until it is closed."
+          hint="It is server.token in the settings, or one of server.tokens. This tab keeps it until it is closed."
           value={typed}
           onValue={setTyped}
           input={{ type: "password", required: true, autocomplete: "current-password" }}

@@ -23,7 +23,7 @@ const COLUMNS: Column<Notification>[] = [
   { title: "Recipients", kind: "number", cell: ({ recipients }) => formatNumber(recipients) },
   { title: "Sent", kind: "number", cell: ({ sent }) => <Figure value={sent} /> },
   { title: "Failed", kind: "number", cell: ({ failed }) => <Figure value={failed} tone="bad" /> },
-  { title: "Unregistered", kind: "number", minor: true, cell: (it) => <Figure value={it.unregistered} /> },
+  { title: "Unregistered", kind: "number", cell: (it) => <Figure value={it.unregistered} /> },
   { title: "Send at", kind: "fact", cell: (it) => <Time at={it.send_at} /> },
 ];
 
