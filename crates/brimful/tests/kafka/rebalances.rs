@@ -131,7 +131,7 @@ async fn a_partition_that_is_not_being_read_skips_nothing_when_it_leaves_and_ret
     let (queue, mut log) = (Topic::create(2, &[]).await.queue().await, Log::new());
     // This is more than a consumer reads ahead.
     publish(&queue, 0..20_000, 1000).await;
-    let first = log.consumer(&queue).start().await.unwrap();
+    let first = log.consumer(&queue).lease(LONG).start().await.unwrap();
     first.pause();
     members_own(&queue, &[2]).await;
     let second = queue.consumer().fallback(|_: Raw| std::future::pending()).start().await.unwrap();
@@ -141,4 +141,21 @@ async fn a_partition_that_is_not_being_read_skips_nothing_when_it_leaves_and_ret
     first.resume();
     depths_become(&queue, [0, 0, 0]).await;
     assert_eq!(sorted(log.rest()), (0..20_000).collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn a_server_that_takes_no_work_leaves_its_partitions_to_the_others_and_comes_back() {
+    let (queue, mut log, mut idle_log) = (Topic::create(2, &[]).await.queue().await, Log::new(), Log::new());
+    let idle = idle_log.consumer(&queue).lease(Duration::from_secs(6)).paused(true).start().await.unwrap();
+    let _working = log.consumer(&queue).start().await.unwrap();
+    // The first time, it has never received.
+    for _ in 0..2 {
+        publish_to_both_partitions(&queue).await;
+        depths_become(&queue, [0, 0, 0]).await;
+        assert_eq!(sorted([log.rest(), idle_log.rest()].concat()), (0..20).collect::<Vec<_>>());
+        members_own(&queue, &[2]).await;
+        idle.resume();
+        members_own(&queue, &[1, 1]).await;
+        idle.pause();
+    }
 }

@@ -159,6 +159,10 @@ impl Source for KafkaSource {
     }
 
     async fn receive(&self, request: ReceiveRequest) -> Result<Vec<Delivery>> {
+        // A receive that was stopped on its way here must not hide a later one.
+        if !request.stop.is_cancelled() {
+            self.member.state.lock().receiving = Some(request.stop.clone());
+        }
         long_poll(&request, &self.member.changed, || std::future::ready(self.poll(&request))).await
     }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use brimful_broker::limits::CALL_TIMEOUT;
 use brimful_broker::{Error, Result};
@@ -16,6 +16,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message as _, Offset};
 
+use super::absence::Absence;
 use super::rebalance::GroupContext;
 use super::{GroupConsumer, Member, committer, no_thread};
 use crate::dead_letters::REMOVED;
@@ -35,8 +36,9 @@ pub(super) struct Fetcher {
     pub queues: BTreeMap<i32, PartitionQueue<GroupContext>>,
     pub consumer: Arc<GroupConsumer>,
     pub first_offsets: BTreeMap<i32, i64>,
-    /// It has left the group, and joins again once its partitions are handed over.
+    /// It has left the group, and joins again once its partitions are handed over and any absence has ended.
     is_rejoining: bool,
+    absence: Absence,
 }
 
 impl Fetcher {
@@ -44,7 +46,8 @@ impl Fetcher {
     pub fn new(member: Arc<Member>, mut consumer: GroupConsumer, first_offsets: BTreeMap<i32, i64>) -> Self {
         let thread = thread::current();
         consumer.set_nonempty_callback(move || thread.unpark());
-        Self { member, queues: BTreeMap::new(), consumer: Arc::new(consumer), first_offsets, is_rejoining: false }
+        let (queues, is_rejoining, absence) = Default::default();
+        Self { member, queues, consumer: Arc::new(consumer), first_offsets, is_rejoining, absence }
     }
 
     pub fn run(mut self) {
@@ -81,7 +84,9 @@ impl Fetcher {
                 }
             }
         }
-        if !self.rebalance() && self.is_rejoining && self.queues.is_empty() {
+        let now = Instant::now();
+        self.leave_if_idle(now);
+        if !self.rebalance() && self.is_rejoining && self.queues.is_empty() && !self.absence.lasts(now) {
             self.is_rejoining = self.member.subscribe(&self.consumer).map_err(|it| self.member.report(it)).is_err();
         }
         let readable: Vec<_> = self.member.state.lock().readable().filter(|_| !self.is_rejoining).collect();
@@ -91,6 +96,18 @@ impl Fetcher {
         }
         if !has_read {
             thread::park_timeout(TICK);
+        }
+    }
+
+    fn leave_if_idle(&mut self, now: Instant) {
+        let is_idle = self.member.state.lock().is_idle();
+        if self.absence.observe(is_idle, self.member.session, now) && !self.is_rejoining && !self.queues.is_empty() {
+            let news =
+                "this server is paused or has no worker, so it leaves its partitions to the others until that ends";
+            tracing::info!(queue = &*self.member.address.queue, "{news}");
+            self.absence.begin(now);
+            self.is_rejoining = true;
+            self.consumer.unsubscribe();
         }
     }
 

@@ -1,6 +1,7 @@
 //! One member of a consumer group. A thread reads records and answers rebalances, and another commits, since a commit can
 //! block for a whole rebalance. Neither waits for a handler, so no handler can cost the membership.
 
+mod absence;
 mod committer;
 mod fetcher;
 mod rebalance;

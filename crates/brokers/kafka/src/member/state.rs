@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use brimful_broker::Error;
+use brimful_broker::{CancellationToken, Error};
 use tokio::sync::watch;
 
 use crate::partition::{Partition, Take};
@@ -54,6 +54,8 @@ pub(crate) struct State {
     /// The partitions that are ours but are not read, since this release cannot read their progress.
     pub refused: BTreeMap<i32, Error>,
     pub reports: VecDeque<Error>,
+    /// That of the last receive. The engine cancels it when it stops taking work.
+    pub receiving: Option<CancellationToken>,
     pub max_metadata: usize,
     pub wants_commit: bool,
     pub is_committing: bool,
@@ -74,6 +76,7 @@ impl Default for State {
             failure: None,
             refused: BTreeMap::new(),
             reports: VecDeque::new(),
+            receiving: None,
             max_metadata: progress::MAX_BYTES,
             wants_commit: false,
             is_committing: false,
@@ -96,6 +99,12 @@ impl State {
     pub fn begin_to_leave(&mut self) {
         self.leaving_since.get_or_insert_with(Instant::now);
         self.owned.values_mut().for_each(|owned| owned.partition.abandon_leases());
+    }
+
+    /// Whether nothing runs here, and nothing is asked for.
+    pub fn is_idle(&self) -> bool {
+        let is_stopped = self.receiving.as_ref().is_none_or(CancellationToken::is_cancelled);
+        is_stopped && self.owned.values().all(|owned| owned.partition.leased() == 0)
     }
 
     pub fn is_stored(&self) -> bool {
