@@ -7,6 +7,7 @@ mod commits;
 mod dead_letters;
 mod errors;
 mod offsets;
+mod publishing;
 mod rebalances;
 mod records;
 mod store;

@@ -105,7 +105,13 @@ impl Publisher for Kafka {
         let due = messages.into_iter().enumerate().filter(|(_, message)| message.delay.is_zero());
         let (indexes, records): (Vec<_>, Vec<_>) =
             due.map(|(index, message)| (index, (None, Record::from_content(message.content, address)))).unzip();
-        for (index, sent) in indexes.into_iter().zip(self.producer.send(&address.queue, &records).await) {
+        let sent = self.producer.send(&address.queue, &records).await;
+        // The topic may have been deleted, which the client often reports only as a timeout.
+        if sent.iter().any(|sent| sent.as_ref().is_err_and(|it| it.is_temporary() || it.kind() == ErrorKind::NotFound))
+        {
+            self.topics.forget(&address.queue);
+        }
+        for (index, sent) in indexes.into_iter().zip(sent) {
             results[index] = sent.map(|(partition, offset)| id_at(&address.queue, partition, offset).into());
         }
         results

@@ -47,7 +47,10 @@ fn classify(code: Code) -> (ErrorKind, &'static str) {
         Code::GroupAuthorizationFailed => (Unavailable, "grant this user Read on the group"),
         Code::ClusterAuthorizationFailed => (Unavailable, "grant this user Write on the topic"),
         Code::UnknownTopic | Code::UnknownTopicOrPartition => (NotFound, "create the topic, or set `create: true`"),
-        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => (TooLarge, "raise the topic's `max.message.bytes`"),
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
+            // The limit is on a batch, and the client does not split one that is refused.
+            (TooLarge, "raise the topic's `max.message.bytes`, and keep the URL's `batch.size` within it")
+        }
         Code::InvalidRecord => (InvalidMessage, "a compacted topic takes only messages that have a key"),
         Code::QueueFull => (Full, "publish more slowly"),
         Code::InvalidSessionTimeout => {

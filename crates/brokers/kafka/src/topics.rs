@@ -63,6 +63,11 @@ impl Topics {
         Ok(Some(topic))
     }
 
+    /// Has the next use look the topic up again.
+    pub fn forget(&self, topic: &str) {
+        self.known.lock().remove(topic);
+    }
+
     async fn ensure(&self, address: &Address, topic: &str, partitions: i32, settings: &[(&str, &str)]) -> Result<()> {
         if self.known.lock().contains(topic) {
             return Ok(());

@@ -11,9 +11,10 @@ const DEFAULT_REBALANCE_WAIT: Duration = Duration::from_secs(30);
 const CLUSTER_DEFAULT: i32 = -1;
 /// The librdkafka properties that a URL may set. The others decide what is committed and when, so they stay ours.
 const PROPERTY_PREFIXES: [&str; 5] = ["ssl.", "sasl.", "socket.", "fetch.", "queued."];
-const PROPERTIES: [&str; 8] = [
+const PROPERTIES: [&str; 9] = [
     "security.protocol",
     "enable.ssl.certificate.verification",
+    "batch.size",
     "broker.address.family",
     "client.rack",
     "compression.type",
