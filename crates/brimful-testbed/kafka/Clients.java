@@ -1,3 +1,4 @@
+import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -18,13 +19,14 @@ import org.springframework.kafka.support.serializer.JsonSerializer;
 public class Clients {
   public record OrderPlaced(int number) {}
 
-  public record OrderPaid(int number) {}
+  /** Its field `type` has nothing to do with routing. */
+  public record OrderPaid(int number, String type) {}
 
   public static void main(String[] arguments) throws Exception {
     Map<String, Object> settings = Map.of("bootstrap.servers", arguments[0]);
     switch (arguments[1]) {
       case "spring" -> publishWithSpring(settings, arguments[2]);
-      case "let-ann-read" -> letAnnRead(settings, arguments[2]);
+      case "let-read" -> letRead(settings, arguments[2]);
       default -> throw new IllegalArgumentException("no such command: " + arguments[1]);
     }
   }
@@ -40,20 +42,27 @@ public class Clients {
       var template = new KafkaTemplate<>(factory);
       for (int end = number + 4; number < end; number++) {
         String key = "\uace0\uac1d-" + number;
-        Object order = number % 2 == 0 ? new OrderPlaced(number) : new OrderPaid(number);
+        Object order = number % 2 == 0 ? new OrderPlaced(number) : new OrderPaid(number, "card");
         System.out.println(number + " " + template.send(topic, key, order).get().getRecordMetadata().partition());
       }
       factory.destroy();
     }
   }
 
-  /** Grants Read on the topic, and on the group of the same name. */
-  static void letAnnRead(Map<String, Object> settings, String name) throws Exception {
-    var read = new AccessControlEntry("User:ann", "*", AclOperation.READ, AclPermissionType.ALLOW);
-    var grants = List.of(ResourceType.TOPIC, ResourceType.GROUP).stream()
-        .map(type -> new AclBinding(new ResourcePattern(type, name, PatternType.LITERAL), read));
-    try (Admin admin = Admin.create(settings)) {
-      admin.createAcls(grants.toList()).all().get();
+  /** Grants Read on the topic, and on the group of the same name. `bob` may also describe the cluster, and so list all groups. */
+  static void letRead(Map<String, Object> settings, String name) throws Exception {
+    var grants = new ArrayList<>(List.of(grant("bob", AclOperation.DESCRIBE, ResourceType.CLUSTER, "kafka-cluster")));
+    for (String user : List.of("ann", "bob")) {
+      grants.add(grant(user, AclOperation.READ, ResourceType.TOPIC, name));
+      grants.add(grant(user, AclOperation.READ, ResourceType.GROUP, name));
     }
+    try (Admin admin = Admin.create(settings)) {
+      admin.createAcls(grants).all().get();
+    }
+  }
+
+  static AclBinding grant(String user, AclOperation operation, ResourceType type, String name) {
+    var entry = new AccessControlEntry("User:" + user, "*", operation, AclPermissionType.ALLOW);
+    return new AclBinding(new ResourcePattern(type, name, PatternType.LITERAL), entry);
   }
 }

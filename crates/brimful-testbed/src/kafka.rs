@@ -41,14 +41,14 @@ broker.heartbeat.interval.ms=500
 broker.session.timeout.ms=6000
 ";
 
-/// Whoever comes without a login may do anything, and the user `ann` only what a test grants.
+/// Whoever comes without a login may do anything, and the users `ann` and `bob` only what a test grants.
 const SECURE_SETTINGS: &str = r#"
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:ANONYMOUS;User:admin
 ssl.keystore.type=PEM
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
 listener.name.login.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required \
-  user_admin="admin-secret" user_ann="ann-secret";
+  user_admin="admin-secret" user_ann="ann-secret" user_bob="bob-secret";
 listener.name.login.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 listener.name.login.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 "#;

@@ -45,7 +45,7 @@ async fn consuming_needs_only_read_on_the_topic_and_the_group() {
     let queue = topic.queue_at(&login_url("ann:ann-secret", "PLAIN")).await;
     let refusal = log.consumer(&queue).start().await.unwrap_err().to_string();
     assert!(refusal.contains("grant this user Read"), "{refusal}");
-    Kafka::shared().run_java_client(&["let-ann-read", &topic.name]);
+    Kafka::shared().run_java_client(&["let-read", &topic.name]);
     eventually("the rights apply", async || queue.stats().await.is_ok()).await;
     let _running = log.consumer(&queue).start().await.unwrap();
     assert_eq!(log.next().await, 1);
@@ -53,4 +53,29 @@ async fn consuming_needs_only_read_on_the_topic_and_the_group() {
     assert_eq!(queue.groups().await.unwrap(), [topic.name]);
     let refusal = queue.publish(Message::new("")).await.unwrap_err();
     assert!(refusal.is_temporary() && refusal.to_string().contains("grant this user"), "{refusal}");
+}
+
+#[tokio::test]
+async fn groups_that_a_user_may_list_but_not_read_are_left_out() {
+    let (topic, other) = (Topic::create(1, &[]).await, Topic::create(1, &[]).await);
+    topic.commit(0, "").await;
+    other.commit(0, "").await;
+    Kafka::shared().run_java_client(&["let-read", &topic.name]);
+    let queue = topic.queue_at(&login_url("bob:bob-secret", "PLAIN")).await;
+    eventually("the rights apply", async || queue.stats().await.is_ok()).await;
+    assert_eq!(queue.groups().await.unwrap(), [topic.name]);
+}
+
+#[tokio::test]
+async fn a_group_that_the_user_may_not_read_is_named_as_the_cause() {
+    let (topic, log) = (Topic::create(1, &[]).await, Log::new());
+    Kafka::shared().run_java_client(&["let-read", &topic.name]);
+    let queue = topic.queue_at(&login_url("ann:ann-secret", "PLAIN")).await;
+    eventually("the rights apply", async || queue.stats().await.is_ok()).await;
+    let queue = queue.with_group("forbidden");
+    let refusals =
+        [queue.stats().await.map(drop), queue.stats().await.map(drop), log.consumer(&queue).start().await.map(drop)];
+    for refusal in refusals.map(|refusal| refusal.unwrap_err().to_string()) {
+        assert!(refusal.contains("grant this user Read on the group"), "{refusal}");
+    }
 }

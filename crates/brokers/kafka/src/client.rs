@@ -47,7 +47,7 @@ pub(crate) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     })
 }
 
-/// Keeps the reason for the last failed connection, since a call that fails for that reason only says that it timed out.
+/// Keeps why a connection last failed or a group was refused, since a call that fails for it only says that it timed out.
 #[derive(Clone, Default)]
 pub(crate) struct Context(Arc<Mutex<Option<(RDKafkaErrorCode, String)>>>);
 
@@ -63,8 +63,10 @@ impl ClientContext for Context {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        use RDKafkaErrorCode::{Authentication, BrokerTransportFailure, Resolve, SSL};
-        if let Some(code @ (Authentication | BrokerTransportFailure | Resolve | SSL)) = error.rdkafka_error_code() {
+        use RDKafkaErrorCode::{Authentication, BrokerTransportFailure, GroupAuthorizationFailed, Resolve, SSL};
+        if let Some(code @ (Authentication | BrokerTransportFailure | GroupAuthorizationFailed | Resolve | SSL)) =
+            error.rdkafka_error_code()
+        {
             *self.0.lock() = Some((code, reason.to_owned()));
         }
     }

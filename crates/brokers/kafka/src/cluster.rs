@@ -100,7 +100,12 @@ impl Cluster {
             }
             readers[group].clone()
         };
-        explain(&reader, &format!("tell the offsets of group {group:?}"), commits_of(&reader, topic, partitions))
+        let commits = commits_of(&reader, topic, partitions);
+        if commits.is_err() {
+            // A client tells only once that its group was refused.
+            self.group_readers.lock().remove(group);
+        }
+        explain(&reader, &format!("tell the offsets of group {group:?}"), commits)
     }
 
     /// The one group with this name, or else all that this user may see.

@@ -68,7 +68,12 @@ impl Inspector for Kafka {
         }
         let Some(partitions) = self.topics.find(address, &address.queue).await? else { return Ok(Vec::new()) };
         let cluster = self.cluster.clone();
-        let list = move || Ok(cluster.groups(None)?.groups().iter().map(|group| group.name().to_owned()).collect());
+        let list = move || {
+            let listed = cluster.groups(None)?;
+            // A user who may describe the cluster is also told of groups that it may not read, but not of their states.
+            let readable = listed.groups().iter().filter(|group| !group.state().is_empty());
+            Ok(readable.map(|group| group.name().to_owned()).collect())
+        };
         let all: Vec<String> = blocking(list).await?;
         let asks = stream::iter(all).map(|group| {
             let (cluster, topic, partitions) = (self.cluster.clone(), address.queue.clone(), partitions.clone());

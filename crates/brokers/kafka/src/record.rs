@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use brimful_broker::{Address, Content};
+use brimful_broker::{Address, Content, FieldPath};
 use bytes::Bytes;
 use compact_str::{CompactString, ToCompactString};
 use rdkafka::Message as _;
@@ -78,8 +78,11 @@ impl Record {
             None => content.headers.push((TOMBSTONE.to_owned(), "true".to_owned())),
         }
         if content.message_type.is_none() {
-            let springs = || self.header(SPRING_TYPE).filter(|name| !name.is_empty()).map(Into::into);
-            content.message_type = address.read_type(&content.headers, &content.body).or_else(springs);
+            // Spring's bodies often have a field `type` that means something else.
+            let has_defaults = || &*address.type_header == "type" && address.type_field == FieldPath::new("type");
+            let springs = self.header(SPRING_TYPE).filter(|name| !name.is_empty() && has_defaults());
+            content.message_type =
+                springs.map(Into::into).or_else(|| address.read_type(&content.headers, &content.body));
         }
         content
     }
@@ -161,13 +164,15 @@ mod tests {
     }
 
     #[test]
-    fn the_type_is_the_header_then_the_field_then_springs() {
-        let mut record = Record { value: Some("{}".into()), ..Record::default() };
+    fn the_type_is_the_header_then_springs_then_the_field() {
+        let mut record = Record { value: Some(r#"{"type":"Field","kind":"Chosen"}"#.into()), ..Record::default() };
         let type_of = |record: &Record| record.content(&Address::new("orders")).message_type.unwrap();
+        assert_eq!(type_of(&record), "Field");
         record.add(SPRING_TYPE, "shop.Paid");
         assert_eq!(type_of(&record), "shop.Paid");
-        record.value = Some(r#"{"type":"Field"}"#.into());
-        assert_eq!(type_of(&record), "Field");
+        let mut by_field = Address::new("orders");
+        by_field.type_field = FieldPath::new("kind");
+        assert_eq!(record.content(&by_field).message_type.unwrap(), "Chosen");
         record.add("type", "First");
         record.add("type", "Last");
         assert_eq!(type_of(&record), "Last");

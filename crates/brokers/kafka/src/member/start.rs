@@ -33,7 +33,12 @@ pub(super) fn first_offsets(member: &Member, consumer: &GroupConsumer) -> Result
             {
                 std::thread::sleep(COORDINATOR_POLL);
             }
-            commits => break commits.map_err(|error| member.failed("read the offsets of", error, consumer))?,
+            Ok(commits) => break commits,
+            Err(error) => {
+                // The cause is among the events, which nothing polls yet.
+                while consumer.poll(Duration::from_millis(1)).is_some() {}
+                return Err(member.failed("read the offsets of", error, consumer));
+            }
         }
     };
     commits.values().try_for_each(|commit| Progress::decode(commit).map(drop))?;
