@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use brimful_broker::limits::BYTES_PER_CALL;
-use brimful_broker::{Address, DeadLetter, Result, Selection};
+use brimful_broker::{Address, DeadLetter, Error, ErrorKind, Result, Selection};
 use bytes::Bytes;
 use lapin::Channel;
 use lapin::options::{BasicGetOptions, BasicNackOptions};
@@ -108,8 +108,9 @@ impl<'a> Scan<'a> {
 
     pub async fn remove(mut self, which: Selection, how: Removal) -> Result<u64> {
         let mut wanted: Option<HashSet<String>> = match which {
+            Selection::All => None,
             Selection::Ids(ids) => Some(ids.into_iter().collect()),
-            _ => None,
+            _ => return Err(Error::new(ErrorKind::Unsupported, "RabbitMQ selects dead letters only by id, or all")),
         };
         if !matches!(how, Removal::Delete) {
             self.queue.ensure().await?;
