@@ -79,3 +79,9 @@ async fn a_group_that_the_user_may_not_read_is_named_as_the_cause() {
         assert!(refusal.contains("grant this user Read on the group"), "{refusal}");
     }
 }
+
+#[tokio::test]
+async fn a_url_that_leaves_out_tls_is_told_to_check_its_protocol() {
+    let refusal = brimful::connect(&format!("kafka://{}", Kafka::shared().tls_address())).await.unwrap_err();
+    assert!(refusal.to_string().contains("`security.protocol`"), "{refusal}");
+}

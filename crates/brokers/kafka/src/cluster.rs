@@ -47,8 +47,11 @@ impl Cluster {
             }
             let error = failed(&format!("answer at {}", url.hosts), timed_out, reader.context());
             let error = last.take().filter(|_| !has_failed).unwrap_or(error);
-            if !error.is_temporary() || began.elapsed() >= TIMEOUT {
+            if !error.is_temporary() {
                 return Err(error);
+            } else if began.elapsed() >= TIMEOUT {
+                // A broker just hangs up on a client that has the wrong protocol.
+                return Err(Error::unavailable(format!("{error}; check also the URL's port and `security.protocol`")));
             }
             last = Some(error);
         }
