@@ -9,6 +9,7 @@ use bytes::Bytes;
 use compact_str::{CompactString, ToCompactString};
 use rdkafka::Message as _;
 use rdkafka::message::{BorrowedMessage, Headers};
+use smallvec::SmallVec;
 
 /// Headers with this prefix are ours, and no handler sees them.
 const OURS: &str = "brimful.";
@@ -25,25 +26,35 @@ const SPRING_TYPE: &str = "__TypeId__";
 /// Tells a handler that the record has no value, which an empty body alone would not.
 const TOMBSTONE: &str = "kafka-tombstone";
 
+/// Most keys and headers are short, and allocating each would be much of the cost of reading a record.
+type Short = SmallVec<[u8; 24]>;
+type Header = (CompactString, Option<Short>);
+
 /// A record, byte for byte.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Record {
-    pub key: Option<Vec<u8>>,
+    pub key: Option<Short>,
     pub value: Option<Bytes>,
-    pub headers: Vec<(String, Option<Vec<u8>>)>,
+    pub headers: SmallVec<[Header; 1]>,
 }
 
 impl Record {
     pub fn read(message: &BorrowedMessage<'_>) -> Self {
-        let mut headers = Vec::new();
+        let mut headers = SmallVec::new();
         if let Some(all) = message.headers() {
             for index in 0..all.count() {
                 // The client panics on a name that is not UTF-8, which Kafka's protocol does not allow.
                 let header = catch_unwind(AssertUnwindSafe(|| all.try_get(index))).ok().flatten();
-                headers.extend(header.map(|header| (header.key.to_owned(), header.value.map(<[u8]>::to_vec))));
+                if let Some(header) = header {
+                    headers.push((header.key.into(), header.value.map(Short::from_slice)));
+                }
             }
         }
-        Self { key: message.key().map(<[u8]>::to_vec), value: message.payload().map(Bytes::copy_from_slice), headers }
+        Self {
+            key: message.key().map(Short::from_slice),
+            value: message.payload().map(Bytes::copy_from_slice),
+            headers,
+        }
     }
 
     pub fn from_content(content: Content, address: &Address) -> Self {
@@ -55,13 +66,13 @@ impl Record {
         // The type comes last, since of several headers with one name the last counts.
         let type_header = message_type.map(|name| (address.type_header.to_string(), name.into()));
         let headers = headers.into_iter().map(|(name, value)| (escape(name), value)).chain(type_header);
-        let headers = headers.map(|(name, value)| (name, Some(value.into_bytes()))).collect();
-        Self { key: key.map(|key| key.as_bytes().to_vec()), value: Some(body), headers }
+        let headers = headers.map(|(name, value)| (name.into(), Some(value.into_bytes().into()))).collect();
+        Self { key: key.map(|key| key.as_bytes().into()), value: Some(body), headers }
     }
 
     pub fn content(&self, address: &Address) -> Content {
-        let is_type = |(name, value): &(String, Option<Vec<u8>>)| {
-            *name == *address.type_header && value.as_ref().is_some_and(|value| !value.is_empty())
+        let is_type = |(name, value): &Header| {
+            **name == *address.type_header && value.as_ref().is_some_and(|value| !value.is_empty())
         };
         let (type_at, mut content) = (self.headers.iter().rposition(is_type), Content::default());
         for (index, (name, value)) in self.headers.iter().enumerate() {
@@ -115,13 +126,12 @@ impl Record {
     }
 
     pub fn add(&mut self, name: &str, value: impl ToString) {
-        self.headers.push((name.to_owned(), Some(value.to_string().into_bytes())));
+        self.headers.push((name.into(), Some(value.to_string().into_bytes().into())));
     }
 
     pub fn size(&self) -> usize {
-        let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
-        let headers =
-            self.headers.iter().map(|(name, value)| size_of::<(String, String)>() + name.len() + length(value));
+        let length = |bytes: &Option<Short>| bytes.as_ref().map_or(0, Short::len);
+        let headers = self.headers.iter().map(|(name, value)| size_of::<Header>() + name.len() + length(value));
         length(&self.key) + self.value.as_ref().map_or(0, Bytes::len) + headers.sum::<usize>()
     }
 }

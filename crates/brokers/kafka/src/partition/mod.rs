@@ -4,7 +4,7 @@
 mod tests;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, HashMap, VecDeque, btree_map, hash_map};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -269,7 +269,8 @@ impl Partition {
 
     /// `false` if the lease was already over.
     pub fn end(&mut self, offset: i64, lease_id: u64, end: End) -> bool {
-        let Some(entry) = self.entries.get_mut(&offset) else { return false };
+        let btree_map::Entry::Occupied(mut place) = self.entries.entry(offset) else { return false };
+        let entry = place.get_mut();
         if entry.lease.take_if(|(id, _)| *id == lease_id).is_none() {
             return false;
         }
@@ -278,8 +279,7 @@ impl Partition {
         let key = entry.message.order_key.clone();
         match end {
             End::Finished => {
-                self.memory -= entry.message.memory();
-                self.entries.remove(&offset);
+                self.memory -= place.remove().message.memory();
             }
             End::Again { at, counts_attempt } => {
                 (entry.due, entry.attempts) = (at, entry.attempts - u32::from(!counts_attempt));
@@ -289,19 +289,20 @@ impl Partition {
             }
         }
         if let Some(key) = key {
-            self.free_key(&key, matches!(end, End::Finished).then_some(offset));
+            self.free_key(key, matches!(end, End::Finished).then_some(offset));
         }
         true
     }
 
-    fn free_key(&mut self, key: &str, finished: Option<i64>) {
-        let Some(queue) = self.keys.get_mut(key) else { return };
+    fn free_key(&mut self, key: CompactString, finished: Option<i64>) {
+        let hash_map::Entry::Occupied(mut place) = self.keys.entry(key) else { return };
+        let queue = place.get_mut();
         if let Some(index) = finished.and_then(|offset| queue.offsets.iter().position(|it| *it == offset)) {
             queue.offsets.remove(index);
         }
         queue.leased -= 1;
         match queue.offsets.front() {
-            None => drop(self.keys.remove(key)),
+            None => drop(place.remove()),
             Some(&first) if queue.leased == 0 => self.offer(first, self.entries[&first].due),
             Some(_) => {}
         }
