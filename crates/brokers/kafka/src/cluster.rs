@@ -47,8 +47,11 @@ impl Cluster {
             }
             let error = failed(&format!("answer at {}", url.hosts), timed_out, reader.context());
             let error = last.take().filter(|_| !has_failed).unwrap_or(error);
-            if !error.is_temporary() || began.elapsed() >= TIMEOUT {
+            if !error.is_temporary() {
                 return Err(error);
+            } else if began.elapsed() >= TIMEOUT {
+                // A broker just hangs up on a client that has the wrong protocol.
+                return Err(Error::unavailable(format!("{error}; check also the URL's port and `security.protocol`")));
             }
             last = Some(error);
         }
@@ -100,7 +103,12 @@ impl Cluster {
             }
             readers[group].clone()
         };
-        explain(&reader, &format!("tell the offsets of group {group:?}"), commits_of(&reader, topic, partitions))
+        let commits = commits_of(&reader, topic, partitions);
+        if commits.is_err() {
+            // A client tells only once that its group was refused.
+            self.group_readers.lock().remove(group);
+        }
+        explain(&reader, &format!("tell the offsets of group {group:?}"), commits)
     }
 
     /// The one group with this name, or else all that this user may see.
