@@ -31,6 +31,8 @@ pub struct Capabilities {
     pub tracking: bool,
     /// A listing of dead letters is one sample, and cannot be paged through.
     pub samples_dead_letters: bool,
+    /// A dead letter can be [redriven with another body](crate::Backend::redrive_with_body).
+    pub corrects_dead_letters: bool,
     /// A group can [start after an id](crate::Start::After).
     pub starts_after_id: bool,
     /// Depths are up to date, and tell a retry that waits from a message in flight.
@@ -54,14 +56,15 @@ impl Capabilities {
             scheduling: false,
             tracking: false,
             samples_dead_letters: false,
+            corrects_dead_letters: false,
             starts_after_id: false,
             exact_depths: false,
             lists_queues: false,
         }
     }
 
-    /// A durable broker whose storage is shaped for Brimful: it has metadata, groups, order per key, exact depths and a
-    /// list of queues.
+    /// A durable broker whose storage is shaped for Brimful: it has metadata, groups, order per key, exact depths,
+    /// corrections of dead letters and a list of queues.
     pub const fn of_own_storage(system: &'static str, name: &'static str) -> Self {
         Self {
             name,
@@ -69,6 +72,7 @@ impl Capabilities {
             metadata: true,
             groups: true,
             key_order: true,
+            corrects_dead_letters: true,
             exact_depths: true,
             lists_queues: true,
             ..Self::new(system)

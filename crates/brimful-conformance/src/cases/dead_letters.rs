@@ -124,7 +124,8 @@ pub async fn a_corrected_body_is_redriven_under_its_id_to_its_group_alone(case: 
     source.settle_all(&received, dead()).await;
     let ids = case.ids_of(&received, &published);
     let redriven = case.queue.redrive_with_body(&ids[0], &b"right\xff"[..]).await;
-    if !case.capabilities().tracking && redriven.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
+    if !case.capabilities().corrects_dead_letters {
+        assert_eq!(redriven.unwrap_err().kind(), ErrorKind::Unsupported);
         return case.assert_same(&dead_ids(&case.queue).await, &ids);
     }
     redriven.unwrap();

@@ -81,6 +81,7 @@ impl Backend for Kafka {
         capabilities.metadata = true;
         capabilities.groups = true;
         capabilities.key_order = true;
+        capabilities.corrects_dead_letters = true;
         capabilities
     }
 

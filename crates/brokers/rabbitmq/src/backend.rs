@@ -62,6 +62,7 @@ impl Backend for RabbitMq {
         capabilities.durable = true;
         capabilities.metadata = true;
         capabilities.key_order = true;
+        capabilities.corrects_dead_letters = true;
         capabilities.samples_dead_letters = true;
         capabilities
     }

@@ -100,6 +100,7 @@ impl Backend for Redis {
         capabilities.options = if is_stream { STREAM_OPTIONS } else { &[] };
         capabilities.durable = true;
         capabilities.exact_depths = true;
+        capabilities.corrects_dead_letters = true;
         capabilities.metadata = is_stream;
         capabilities.groups = is_stream;
         capabilities.starts_after_id = is_stream;

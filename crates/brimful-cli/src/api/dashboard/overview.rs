@@ -200,7 +200,7 @@ impl Examined {
             has: Features {
                 tracking: broker.tracking,
                 causes: !broker.samples_dead_letters,
-                corrections: !broker.samples_dead_letters,
+                corrections: broker.corrects_dead_letters,
                 priorities: broker.scheduling,
                 metadata: broker.metadata,
                 idempotency: queue.has_store(),
