@@ -59,7 +59,7 @@ def test_the_slots_follow_the_workers_credit_unless_the_queue_sets_fewer(world: 
     assert (queue["consumer"]["running"], queue["ready"]) == (100, 20)
     assert sorted(it["running"] for it in server.get("/workers")["workers"]) == [10, 90]
     assert [it["version"] for it in server.get("/workers")["workers"]] == [package_version(language)] * 2
-    assert 'brimful_queue_workers{queue="jobs",group="brimful"} 2' in server.http.get(f"{server.url}/metrics").text
+    assert 'brimful_workers{queue="jobs",group="brimful"} 2' in server.http.get(f"{server.url}/metrics").text
     world.open_gate()
     for id in ids:
         server.finished(id)

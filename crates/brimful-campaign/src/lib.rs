@@ -4,10 +4,13 @@
 
 mod checker;
 mod faults;
+mod findings;
 mod fixture;
 mod history;
 mod load;
+mod server;
 mod service;
+mod settings;
 mod soak;
 mod stalls;
 
@@ -20,10 +23,15 @@ use anyhow::Result;
 use clap::Parser;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::checker::Findings;
+use self::checker::Checker;
+use self::faults::Injector;
+pub use self::findings::Findings;
 use self::fixture::Fixture;
 use self::history::Recorder;
+use self::load::Load;
+use self::server::Server;
 use self::service::Service;
+use self::settings::Stage;
 
 /// This is short, so that a fault can outlast it.
 const FAULT_LEASE: Duration = Duration::from_secs(3);
@@ -43,6 +51,17 @@ pub enum Broker {
     Sqs,
     Rabbitmq,
     Kafka,
+}
+
+impl Broker {
+    /// Whether it has priorities, turns, cancels and unique jobs, and is its own store.
+    pub fn is_own(self) -> bool {
+        matches!(self, Self::Sqlite | Self::Postgres | Self::Redis)
+    }
+
+    fn keeps_order(self, stage: Stage) -> bool {
+        self != Self::Redis || stage != Stage::FirstRelease
+    }
 }
 
 /// One campaign.
@@ -70,23 +89,46 @@ impl Plan {
         }
     }
 
+    fn begins_with_first_release(&self) -> bool {
+        let had_broker = !matches!(self.broker, Broker::Kafka | Broker::Rabbitmq);
+        had_broker && !self.is_planted && self.soak.is_none() && self.faults > fixture::SERVERS
+    }
+
+    /// A planted mistake loses a tick only if one comes during a brief fault.
+    fn millis_per_tick(&self) -> i64 {
+        if self.is_planted { 200 } else { 500 }
+    }
+
     /// Runs the campaign. This blocks, and starts its own runtime.
     pub fn run(&self) -> Result<Findings> {
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(async {
             let recorder = Arc::new(Recorder::new());
-            let _watching = AbortOnDropHandle::new(tokio::spawn(stalls::watch(recorder.clone())));
+            let _watching = AbortOnDropHandle::new(tokio::spawn(stalls::watch(recorder.clone(), self.lease())));
             let service = Service::start(recorder.clone()).await?;
             let mut fixture = Fixture::start(self, &service.url).await?;
-            let load = load::Load::new(self, fixture.urls.clone(), recorder.clone())?;
+            let load = Load::new(self, fixture.servers.iter().map(Server::url).collect(), recorder.clone())?;
             let loading = AbortOnDropHandle::new(tokio::spawn(load.clone().run()));
-            let growth = match self.soak {
-                Some(length) => soak::watch(&fixture, length).await?,
-                None => faults::inject(self, &mut fixture, &service, &recorder).await.map(|()| Vec::new())?,
-            };
+            let mut growth = Vec::new();
+            if let Some(length) = self.soak {
+                growth = soak::watch(&fixture, length).await?;
+            } else {
+                Injector { plan: self, fixture: &mut fixture, service: &service, recorder: &recorder, load: &load }
+                    .run()
+                    .await?;
+            }
             load.finish();
             loading.await?;
-            load.wait_until_empty().await?;
-            Ok(Findings { growth, ..checker::check(&recorder.history.lock(), self.lease()) })
+            load.wait_for_ticks().await;
+            for server in &mut fixture.servers {
+                server.reload(Stage::Ending).await?;
+            }
+            tokio::try_join!(load.wait_until_empty("events"), load.wait_until_empty("jobs"))?;
+            for server in &mut fixture.servers {
+                server.kill_worker().await?;
+            }
+            let history = &recorder.history.lock();
+            let checker = Checker { history, lease: self.lease(), is_own_broker: self.broker.is_own() };
+            Ok(Findings { growth, ..checker.check() })
         })
     }
 }
@@ -99,10 +141,10 @@ struct Args {
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// Messages for each broker; the slow SQS emulator gets a fiftieth of this, and RabbitMQ a fifth
-    #[arg(long, default_value_t = 340_000)]
+    #[arg(long, default_value_t = 500_000)]
     messages: usize,
     /// Faults for each broker
-    #[arg(long, default_value_t = 50)]
+    #[arg(long, default_value_t = 70)]
     faults: usize,
     /// Set the servers up wrongly, to see the checker fail
     #[arg(long)]

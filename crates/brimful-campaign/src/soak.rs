@@ -23,11 +23,11 @@ impl Growth {
         self.thirds.each_ref().map(|samples| samples[samples.len() / 2])
     }
 
-    /// Compares the last third's median with the earlier ones. The first third is a warm-up. A steady leak would put
-    /// the last median up to 67% above the second. Peaks would mislead, since any burst fills the connection pools.
+    /// Compares the last third's median with the middle one's, since the first third is a warm-up. A steady leak would
+    /// put it up to 67% higher. Peaks would mislead, since any burst fills the connection pools.
     pub fn is_flat(&self) -> bool {
-        let [first, second, last] = self.medians();
-        last <= first.max(second) * ALLOWED_GROWTH
+        let [_, middle, last] = self.medians();
+        last <= middle * ALLOWED_GROWTH
     }
 }
 
@@ -46,7 +46,7 @@ pub(crate) async fn watch(fixture: &Fixture, length: Duration) -> Result<Vec<Gro
         tokio::time::sleep(length / (SAMPLES_PER_THIRD * 3)).await;
         let mut now = [0.0, 0.0, fixture.stored_bytes()? / 1e6];
         for server in 0..SERVERS {
-            let process = format!("/proc/{}", fixture.pid(server)?);
+            let process = format!("/proc/{}", fixture.servers[server].pid()?);
             let status = std::fs::read_to_string(format!("{process}/status"))?;
             let kibibytes = status.split_once("VmRSS:").and_then(|(_, rest)| rest.split_whitespace().next());
             now[0] += kibibytes.context("the server has ended")?.parse::<f64>()? * 1024.0 / 1e6;

@@ -11,43 +11,43 @@ fn plan(broker: Broker, messages: usize, faults: usize) -> Plan {
 
 fn holds(plan: &Plan) {
     let findings = plan.run().unwrap();
-    assert!(findings.is_clean() && findings.faults.len() == plan.faults && findings.once_keys > 0, "{findings}");
+    assert!(findings.is_clean() && findings.faults.len() == plan.faults, "{findings}");
+    assert!(findings.once_keys > 0 && findings.ticks > 0 && findings.limited_runs > 0, "{findings}");
+    assert!(!plan.broker.is_own() || (findings.cancels > 0 && findings.absorbed > 0), "{findings}");
 }
 
 #[test]
 fn on_sqlite() {
-    holds(&plan(Broker::Sqlite, 4000, 6));
+    holds(&plan(Broker::Sqlite, 4000, 8));
 }
 
 #[test]
 fn on_kafka() {
-    holds(&plan(Broker::Kafka, 4000, 9));
+    holds(&plan(Broker::Kafka, 4000, 11));
 }
 
 #[test]
 fn on_postgres() {
-    holds(&plan(Broker::Postgres, 4000, 9));
+    holds(&plan(Broker::Postgres, 4000, 11));
 }
 
 #[test]
 fn on_rabbitmq() {
-    holds(&plan(Broker::Rabbitmq, 2000, 8));
+    holds(&plan(Broker::Rabbitmq, 2000, 10));
 }
 
 #[test]
 fn on_redis() {
-    holds(&plan(Broker::Redis, 4000, 9));
+    holds(&plan(Broker::Redis, 4000, 11));
 }
 
 #[test]
 fn on_sqs() {
-    holds(&plan(Broker::Sqs, 300, 7));
+    holds(&plan(Broker::Sqs, 300, 9));
 }
 
 #[test]
 fn the_checker_catches_servers_that_break_every_promise() {
-    let findings = Plan { is_planted: true, ..plan(Broker::Sqlite, 4500, 4) }.run().unwrap();
-    let kinds =
-        [&findings.lost, &findings.unexplained_duplicates, &findings.order_violations, &findings.double_results];
-    assert!(kinds.iter().all(|cases| !cases.is_empty()), "{findings}");
+    let findings = Plan { is_planted: true, ..plan(Broker::Sqlite, 9000, 8) }.run().unwrap();
+    assert!(findings.violations().iter().all(|(_, cases)| !cases.is_empty()), "{findings}");
 }

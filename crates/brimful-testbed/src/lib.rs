@@ -25,6 +25,7 @@ mod waiting;
 pub use self::cluster::Cluster;
 pub use self::kafka::Kafka;
 pub use self::pgbouncer::PgBouncer;
+pub use self::ports::free_port;
 pub use self::postgres::{Database, Postgres};
 pub use self::proxy::Proxy;
 pub use self::rabbitmq::RabbitMq;

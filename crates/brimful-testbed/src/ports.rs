@@ -12,7 +12,8 @@ pub(crate) const PORT_TRIES: usize = 20;
 /// connection takes the port of a server that is being restarted.
 const PORTS: Range<u16> = 12_000..22_000;
 
-pub(crate) fn free_port() -> u16 {
+/// A loopback port that stays free while its server restarts.
+pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicUsize> = LazyLock::new(|| fastrand::usize(..PORTS.len()).into());
     let mut ports = PORTS.map(|_| PORTS.start + (NEXT.fetch_add(1, Ordering::Relaxed) % PORTS.len()) as u16);
     ports.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).expect("no loopback port is free")
