@@ -51,6 +51,7 @@ pub struct RouteActivity {
     /// The reason for the last of those failures.
     pub last_failure: Option<String>,
     /// The longest time that a run has taken and succeeded.
+    #[doc(hidden)]
     pub longest_success: Duration,
     /// Of its handlers that are running, the one that began first.
     pub longest_run: Option<RunningHandler>,

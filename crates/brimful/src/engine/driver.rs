@@ -148,6 +148,13 @@ impl Driver {
             Action::Start(run) => {
                 self.aborts.insert(run.slot, self.runners.spawn(Runner::start(engine.clone(), run)));
             }
+            Action::StartChunk(chunk) => {
+                let runner = self.runners.spawn(Runner::start_chunk(engine.clone(), chunk.clone()));
+                chunk.runner.get_or_init(|| runner);
+            }
+            Action::LeaveChunk(slot, chunk) => {
+                self.aborts.extend(chunk.runner.get().map(|runner| (slot, runner.clone())))
+            }
             Action::Abort(slot) => self.aborts.get(slot).map_or((), AbortHandle::abort),
             Action::Permits(request) => {
                 let engine = engine.clone();

@@ -96,7 +96,8 @@ fn now_in(runtime: &Handle) -> Instant {
 impl Engine {
     pub fn start(runtime: &Handle, setup: Setup) -> Arc<Self> {
         let router = setup.router.clone();
-        let mut state = State::new(setup.policy.clone(), setup.source.capabilities(), router.clone(), now_in(runtime));
+        let (source, threads) = (setup.source.capabilities(), runtime.metrics().num_workers());
+        let mut state = State::new(setup.policy.clone(), source, router.clone(), threads, now_in(runtime));
         state.set_wall_clock(SystemTime::now(), now_in(runtime));
         if setup.starts_paused {
             state.pause();

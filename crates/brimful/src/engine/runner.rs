@@ -1,18 +1,21 @@
 //! The task that runs handlers in one slot. It takes the next run itself for as long as there is one, which spares
-//! each message a spawn and a round through the driver.
+//! each message a spawn and a round through the driver. For quick handlers, a runner works through [chunks](super::run::chunks)
+//! of runs instead.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::poll_immediate;
 use smallvec::smallvec;
-use tokio::task::coop::{consume_budget, unconstrained};
+use tokio::task::coop::{consume_budget, has_budget_remaining, unconstrained};
 use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
 use super::Engine;
 use super::metrics::kind_label;
+use super::run::chunks::Chunk;
 use super::run::unique::give_up_keys;
 use super::run::{Answers, Run};
 use super::state::State;
@@ -43,11 +46,16 @@ impl Runner {
         let mut turn_began = Instant::now();
         let mut run_began = turn_began;
         loop {
-            let (route, span) = (run.route, trace::processing(self.engine.router.queue(), &run.messages));
-            let answers = if span.is_disabled() { self.run(run).await } else { Box::pin(self.run_in(span, run)).await };
+            let route = run.route;
+            let answers = self.run_traced(run).await;
             let now = Instant::now();
-            self.engine.metrics.ran(route, now - std::mem::replace(&mut run_began, now));
-            let Some(next) = self.update(|state| state.finish(slot, answers, now)) else { break };
+            let took = now - std::mem::replace(&mut run_began, now);
+            self.engine.metrics.ran(route, took);
+            let next = self.update(|state| {
+                state.chunks.observe(1, took);
+                state.finish(slot, answers, now)
+            });
+            let Some(next) = next else { break };
             run = next;
             if now - turn_began > LONGEST_TURN {
                 tokio::task::yield_now().await;
@@ -58,6 +66,65 @@ impl Runner {
             }
         }
         self.slot = None;
+    }
+
+    pub async fn start_chunk(engine: Arc<Engine>, chunk: Arc<Chunk>) {
+        let mut runner = Self { engine, slot: None };
+        if let Some(run) = runner.work_through(&chunk).await {
+            runner.work(run).await;
+        }
+    }
+
+    /// If a handler has waited, this ends with that run, and gives its slot's next.
+    async fn work_through(&mut self, chunk: &Arc<Chunk>) -> Option<Run> {
+        let mut turn_began = Instant::now();
+        loop {
+            let (mut runs, mut took, mut now) = (0, Duration::ZERO, Instant::now());
+            while let Some(run) = chunk.next_run() {
+                let (slot, route, began) = (run.slot, run.route, now);
+                self.slot = Some(slot);
+                let (answers, has_waited) = {
+                    let mut running = pin!(self.run_traced(run));
+                    match poll_immediate(&mut running).await {
+                        Some(answers) => (answers, false),
+                        None => {
+                            self.update(|state| state.leave_chunk(chunk, slot, Instant::now()));
+                            (running.await, true)
+                        }
+                    }
+                };
+                now = Instant::now();
+                self.engine.metrics.ran(route, now - began);
+                if has_waited {
+                    let next = self.update(|state| state.finish(slot, answers, now));
+                    self.slot = next.as_ref().map(|run| run.slot);
+                    return next;
+                }
+                chunk.add_answers(slot, answers);
+                (self.slot, runs, took) = (None, runs + 1, took + (now - began));
+                // A handler that finds Tokio's budget spent would wait.
+                if !has_budget_remaining() {
+                    tokio::task::yield_now().await;
+                    now = Instant::now();
+                }
+            }
+            let has_more = self.update(|state| {
+                state.chunks.observe(runs, took);
+                state.finish_chunk(chunk, now)
+            });
+            if !has_more {
+                return None;
+            } else if now - turn_began > LONGEST_TURN {
+                tokio::task::yield_now().await;
+                turn_began = Instant::now();
+            }
+        }
+    }
+
+    #[inline]
+    async fn run_traced(&self, run: Run) -> Answers {
+        let span = trace::processing(self.engine.router.queue(), &run.messages);
+        if span.is_disabled() { self.run(run).await } else { Box::pin(self.run_in(span, run)).await }
     }
 
     async fn run_in(&self, span: Span, run: Run) -> Answers {

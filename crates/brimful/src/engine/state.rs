@@ -27,6 +27,7 @@ use super::metrics::Sample;
 use super::policy::Policy;
 use super::ready_queue::ReadyQueue;
 use super::report::{Counts, Health};
+use super::run::chunks::{Chunk, Chunks};
 use super::run::numbers::RunNumbers;
 use super::run::{Run, Slot};
 use super::settle::buffer::SettleBuffer;
@@ -72,6 +73,7 @@ pub(crate) struct State {
     pub(super) ready: ReadyQueue,
     pub(super) held: Held,
     pub(super) slots: SlotMap<SlotId, Slot>,
+    pub(super) chunks: Chunks,
     pub(super) run_numbers: RunNumbers,
     pub(super) unrouted: UnroutedMessages,
     /// Whether any type was waiting for a route in the driver's last round.
@@ -106,6 +108,9 @@ pub(super) enum Action {
     /// The message with this id is to run alone.
     Isolating(String),
     Start(Run),
+    StartChunk(Arc<Chunk>),
+    /// The chunk's runner is now this slot's alone.
+    LeaveChunk(SlotId, Arc<Chunk>),
     Abort(SlotId),
     Receive(Receive),
     Permits(PermitRequest),
@@ -116,7 +121,13 @@ pub(super) enum Action {
 }
 
 impl State {
-    pub(super) fn new(policy: Policy, source: SourceCapabilities, router: Arc<Router>, now: Instant) -> Self {
+    pub(super) fn new(
+        policy: Policy,
+        source: SourceCapabilities,
+        router: Arc<Router>,
+        threads: usize,
+        now: Instant,
+    ) -> Self {
         Self {
             phase: Phase::Consuming,
             jitter: fastrand::Rng::new(),
@@ -140,6 +151,7 @@ impl State {
             ready: ReadyQueue::default(),
             held: Held::new(policy.routes.len(), now),
             slots: SlotMap::with_key(),
+            chunks: Chunks::new(threads, router.routes()),
             run_numbers: RunNumbers::new(now),
             unrouted: UnroutedMessages::new(now),
             has_unrouted: false,
@@ -159,6 +171,7 @@ impl State {
     /// Decides everything that is due, hands the actions over, and gives the time at which to be polled again.
     pub(super) fn poll(&mut self, now: Instant, actions: &mut Vec<Action>) -> Option<Instant> {
         self.admission.begin_round(now);
+        self.check_chunks(now);
         self.check_leases(now);
         self.check_timeouts(now);
         self.check_stop(now);
@@ -181,6 +194,7 @@ impl State {
         [
             self.check_leases_at,
             self.check_timeouts_at,
+            self.chunks.deadline(),
             self.backing_off.peek().map(|Reverse((at, _))| *at),
             self.batches.deadline(),
             self.settle_buffer.deadline(),
@@ -204,6 +218,7 @@ impl State {
             && (!self.actions.is_empty()
                 || self.settle_buffer.needs_attention()
                 || self.marks.needs_attention()
+                || self.has_idle_slots()
                 || (self.is_consuming() && self.fetcher.would_receive(self.room(), self.prefetch)));
         self.driver_is_woken |= needs;
         needs

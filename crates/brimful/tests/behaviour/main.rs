@@ -23,6 +23,7 @@ mod own_sources;
 mod payloads;
 mod pool;
 mod priority;
+mod quick_handlers;
 mod rate;
 mod routing;
 #[cfg(feature = "schedules")]

@@ -189,7 +189,7 @@ impl Admission {
 
     /// Whether any run may start, so that none need be looked at.
     #[inline]
-    fn is_unrestricted(&self) -> bool {
+    pub fn is_unrestricted(&self) -> bool {
         !self.has_limits && self.breakers.open() == 0 && self.throttles.is_empty() && !self.is_isolating()
     }
 

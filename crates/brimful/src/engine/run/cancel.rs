@@ -49,6 +49,7 @@ impl Slot {
 
 impl State {
     pub(in crate::engine) fn cancel(&mut self, id: SlotId, cause: Cause, now: Instant) {
+        self.stop_using_chunks();
         let Some(slot) = self.slots.get_mut(id).filter(|slot| matches!(slot.progress, Progress::RunningSince(_)))
         else {
             return;

@@ -2,6 +2,7 @@
 
 mod ack_before;
 pub(super) mod cancel;
+pub(super) mod chunks;
 pub(super) mod numbers;
 pub(super) mod unique;
 
@@ -80,6 +81,9 @@ impl Slot {
 
 impl State {
     pub(super) fn fill_slots(&mut self, now: Instant) {
+        if self.start_chunks(now) {
+            return;
+        }
         while let Some(slot) = self.admit_next(self.slots.len(), now) {
             let id = self.slots.insert(slot);
             if self.policy.ack_before {
@@ -170,7 +174,23 @@ impl State {
 
     /// A handler has returned. Gives its runner the next run if one may start, and frees the slot if not.
     pub(super) fn finish(&mut self, id: SlotId, answers: Answers, now: Instant) -> Option<Run> {
-        if self.slots.get(id)?.has_seen_cancellation() {
+        // An aborted runner takes no next run, since the abort may still be on its way and would strike that run.
+        if self.end_run(id, answers, now)
+            && !self.policy.ack_before
+            && !self.leaves_slot_to_chunks()
+            && let Some(next) = self.admit_next(self.slots.len() - 1, now)
+        {
+            self.slots[id] = next;
+            return Some(self.begin(id, now));
+        }
+        self.slots.remove(id);
+        None
+    }
+
+    /// Takes the answers, and leaves the slot to the caller. Gives `false` if the run was aborted.
+    fn end_run(&mut self, id: SlotId, answers: Answers, now: Instant) -> bool {
+        let Some(slot) = self.slots.get(id) else { return false };
+        if slot.has_seen_cancellation() {
             self.abort(id, now);
         }
         self.measure_end(id, &answers, now);
@@ -178,25 +198,16 @@ impl State {
         self.answer(id, answers, now);
         let slot = &mut self.slots[id];
         self.admission.free(slot.permit, slot.key_permits.take());
-        // An aborted runner takes no next run, since the abort may still be on its way and would strike that run.
-        if let Progress::RunningSince(start) = slot.progress {
-            let took = now.saturating_duration_since(start);
-            (self.runs, self.run_time) = (self.runs + 1, self.run_time.saturating_add(took));
-            let longest = &mut self.route_totals[slot.permit.route].longest_success;
-            if has_succeeded && took > *longest {
-                *longest = took;
-            }
-            self.prefetch_estimator.record_run(slot.messages.len(), took);
-            self.admission.release(slot.permit);
-            if !self.policy.ack_before
-                && let Some(next) = self.admit_next(self.slots.len() - 1, now)
-            {
-                self.slots[id] = next;
-                return Some(self.begin(id, now));
-            }
+        let Progress::RunningSince(start) = slot.progress else { return false };
+        let took = now.saturating_duration_since(start);
+        (self.runs, self.run_time) = (self.runs + 1, self.run_time.saturating_add(took));
+        let longest = &mut self.route_totals[slot.permit.route].longest_success;
+        if has_succeeded && took > *longest {
+            *longest = took;
         }
-        self.slots.remove(id);
-        None
+        self.prefetch_estimator.record_run(slot.messages.len(), took);
+        self.admission.release(slot.permit);
+        true
     }
 
     /// Frees the slot of a run that did not [finish](Self::finish).
