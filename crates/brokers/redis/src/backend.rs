@@ -18,7 +18,7 @@ use crate::broadcast::BroadcastSource;
 use crate::connection::Connection;
 use crate::queue::{Queue, STREAM_OPTIONS};
 use crate::reader::Reader;
-use crate::schedule::Schedule;
+use crate::schedule::{Consumers, Schedule};
 use crate::servers::Servers;
 use crate::source::GroupSource;
 use crate::url::{Kind, Url};
@@ -36,6 +36,7 @@ pub struct Redis {
     pub(crate) broadcasts: Mutex<Vec<Weak<BroadcastSource>>>,
     /// The schedule of each consumer, with its queue's name.
     schedules: Mutex<Vec<(Arc<str>, Weak<Schedule>)>>,
+    consumers: Consumers,
     pub(crate) listener: Listener,
 }
 
@@ -52,6 +53,7 @@ impl Redis {
             servers,
             broadcasts: Mutex::default(),
             schedules: Mutex::default(),
+            consumers: Consumers::default(),
             listener: Listener::default(),
         })
     }
@@ -70,8 +72,9 @@ impl Redis {
         })
     }
 
-    fn new_schedule(&self, address: &Address) -> Arc<Schedule> {
-        let (schedule, mut all) = (Arc::new(Schedule::new(self.servers.url.idle_poll)), self.schedules.lock());
+    fn new_schedule(&self, address: &Address, lease: Duration) -> Arc<Schedule> {
+        let schedule = Arc::new(Schedule::new(self.servers.url.idle_poll, lease, self.consumers.clone()));
+        let mut all = self.schedules.lock();
         all.retain(|(_, known)| known.strong_count() > 0);
         all.push((address.queue.clone(), Arc::downgrade(&schedule)));
         schedule
@@ -130,7 +133,7 @@ impl Backend for Redis {
         };
         self.refuse_bullmq(&address.queue).await?;
         let (servers, shared) = (self.servers.clone(), self.connection(&address.queue));
-        let (queue, schedule) = (self.queue(address), self.new_schedule(address));
+        let (queue, schedule) = (self.queue(address), self.new_schedule(address, membership.lease));
         if !queue.is_broadcast {
             return Ok(Arc::new(GroupSource::join(servers, shared, queue, schedule, membership, &start).await?));
         }

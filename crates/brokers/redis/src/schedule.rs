@@ -1,6 +1,7 @@
 //! When a consumer runs its receive script next, and so how long its reads may block.
 
 use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
 use brimful_broker::ReceiveRequest;
@@ -14,17 +15,34 @@ pub(crate) const USUAL_POLL: Duration = Duration::from_millis(250);
 /// Behind a backlog, the script runs this many times as often, so that a high message is found soon.
 const CHECKS_PER_POLL: u32 = 10;
 
+/// A script costs Redis about 0.1 ms. So beyond this many consumers, those that are idle poll less often in proportion.
+const CONSUMERS_AT_USUAL_POLL: u32 = 64;
+const LONGEST_STRETCHED_POLL: Duration = Duration::from_secs(2);
+/// A consumer is idle once it has had no message for this long.
+const IDLE_AFTER: Duration = Duration::from_secs(30);
+
+/// Each schedule holds a clone, so that the clones count the consumers of one connection.
+#[derive(Clone, Default)]
+pub(crate) struct Consumers(Arc<()>);
+
 pub(crate) struct Schedule {
     pub poll: Duration,
+    consumers: Consumers,
+    longest_poll: Duration,
+    busy_until: Mutex<Instant>,
     /// When the script should next look for high messages.
     check_at: Mutex<Instant>,
     script_at: watch::Sender<Instant>,
 }
 
 impl Schedule {
-    pub fn new(poll: Option<Duration>) -> Self {
+    pub fn new(poll: Option<Duration>, lease: Duration, consumers: Consumers) -> Self {
         Self {
             poll: poll.unwrap_or(USUAL_POLL),
+            consumers,
+            // A consumer is a member for a lease after each script.
+            longest_poll: poll.unwrap_or((lease / 2).clamp(USUAL_POLL, LONGEST_STRETCHED_POLL)),
+            busy_until: Instant::now().into(),
             check_at: Instant::now().into(),
             script_at: watch::Sender::new(Instant::now()),
         }
@@ -61,7 +79,23 @@ impl Schedule {
     pub fn restart(&self) {
         // If early runs put the next one off, the read after a backlog would block, and delay a drain, for a whole poll.
         if self.is_due() {
-            self.script_at.send_replace(Instant::now() + self.poll);
+            self.script_at.send_replace(Instant::now() + self.next_poll());
+        }
+    }
+
+    fn next_poll(&self) -> Duration {
+        if *self.busy_until.lock() > Instant::now() {
+            return self.poll;
+        }
+        let consumers = u32::try_from(Arc::strong_count(&self.consumers.0)).unwrap_or(u32::MAX);
+        (USUAL_POLL * consumers / CONSUMERS_AT_USUAL_POLL).clamp(self.poll, self.longest_poll)
+    }
+
+    pub fn note_messages(&self) {
+        let now = Instant::now();
+        let was_idle = std::mem::replace(&mut *self.busy_until.lock(), now + IDLE_AFTER) <= now;
+        if was_idle {
+            self.run_within(self.poll);
         }
     }
 
@@ -93,7 +127,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_early_run_does_not_put_off_the_next() {
-        let (schedule, deadline) = (Schedule::new(None), Instant::now() + USUAL_POLL * 10);
+        let (schedule, deadline) =
+            (Schedule::new(None, IDLE_AFTER, Consumers::default()), Instant::now() + USUAL_POLL * 10);
         schedule.restart();
         tokio::time::advance(USUAL_POLL / 2).await;
         schedule.restart();
@@ -102,5 +137,25 @@ mod tests {
         tokio::time::advance(USUAL_POLL / 2).await;
         schedule.restart();
         assert_eq!(schedule.block(deadline), USUAL_POLL);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn among_many_consumers_only_an_idle_one_polls_less_often() {
+        let (consumers, deadline) = (Consumers::default(), Instant::now() + IDLE_AFTER * 10);
+        let _others = vec![consumers.clone(); 1000];
+        let [schedule, with_short_lease] =
+            [30, 1].map(|lease| Schedule::new(None, Duration::from_secs(lease), consumers.clone()));
+        let poll = |schedule: &Schedule| {
+            schedule.restart();
+            schedule.block(deadline)
+        };
+        assert_eq!([poll(&schedule), poll(&with_short_lease)], [LONGEST_STRETCHED_POLL, Duration::from_millis(500)]);
+
+        schedule.note_messages();
+        assert_eq!(schedule.block(deadline), USUAL_POLL);
+        tokio::time::advance(USUAL_POLL).await;
+        assert_eq!(poll(&schedule), USUAL_POLL);
+        tokio::time::advance(IDLE_AFTER).await;
+        assert_eq!(poll(&schedule), LONGEST_STRETCHED_POLL);
     }
 }

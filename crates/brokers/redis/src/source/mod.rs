@@ -118,6 +118,10 @@ impl GroupSource {
                     }
                 }
                 Err(failed) if failed.may_repeat && may_try_again => may_try_again = false,
+                Ok(deliveries) if !deliveries.is_empty() => {
+                    self.schedule.note_messages();
+                    return Ok(deliveries);
+                }
                 round => return Ok(round?),
             }
         }
