@@ -165,6 +165,7 @@ impl MessageInfo {
     }
 
     /// The bytes of all that it holds which may be large.
+    #[doc(hidden)]
     pub fn size(&self) -> usize {
         let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         let notes: usize = [&self.progress, &self.result].into_iter().flatten().map(Bytes::len).sum();

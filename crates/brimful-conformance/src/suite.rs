@@ -156,6 +156,7 @@ macro_rules! suite {
             looking: [
                 tracking_is_declared_or_refused,
                 a_message_is_shown_whole_before_any_group_exists,
+                a_damaged_cursor_or_id_is_never_the_broker_s_fault,
                 each_state_is_shown_by_id_by_state_and_by_key,
                 a_key_s_hold_and_window_are_shown,
                 a_message_is_found_wherever_it_has_moved,

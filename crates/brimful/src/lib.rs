@@ -53,6 +53,8 @@ mod retry;
 mod route_policy;
 #[cfg(feature = "schedules")]
 mod schedule;
+#[cfg(test)]
+mod seeded;
 mod subscription;
 mod subscription_set;
 mod trace;

@@ -71,7 +71,7 @@ impl Message {
 
     /// Keeps the message from consumers until this time, by the publisher's clock, in place of any delay. A time that has
     /// passed means now.
-    pub fn with_time(mut self, at: SystemTime) -> Self {
+    pub fn with_due_at(mut self, at: SystemTime) -> Self {
         (self.delay, self.at) = (Duration::ZERO, Some(at));
         self
     }

@@ -41,10 +41,10 @@ class Error(Exception):
 class Failed(Exception):
     """The message whose result was awaited is dead or cancelled."""
 
-    def __init__(self, message: Message) -> None:
-        super().__init__(message)
-        self.message = message
+    def __init__(self, info: Message) -> None:
+        super().__init__(info)
+        self.info = info
 
     def __str__(self) -> str:
-        text = f"message {self.message.id} is {self.message.state}"
-        return f"{text}: {self.message.last_error}" if self.message.last_error else text
+        text = f"message {self.info.id} is {self.info.state}"
+        return f"{text}: {self.info.last_error}" if self.info.last_error else text

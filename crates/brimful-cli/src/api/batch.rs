@@ -188,7 +188,7 @@ fn parse(entry: &RawValue) -> Result<Untraced, String> {
         .with_delay(entry.delay.as_deref().map_or(Ok(Duration::ZERO), delay)?);
     let message = match (entry.at, entry.delay) {
         (Some(_), Some(_)) => return Err("give either `delay` or `at`, and not both".to_owned()),
-        (Some(at), None) => message.with_time(time("`at`", &at)?),
+        (Some(at), None) => message.with_due_at(time("`at`", &at)?),
         (None, _) => message,
     };
     let mut headers = entry.headers.map(|headers| headers.0).unwrap_or_default();

@@ -49,7 +49,7 @@ fn report(queue: &Queue, subscription: Option<&Subscription>, workers: Option<f6
     let is_up = depths.error.is_none();
     set("brimful_queue_up", "Whether the broker gave the queue's depths", &[], Some(is_up.into()));
     set("brimful_queue_paused", "Whether this consumer is paused", &[], subscription.map(|it| it.is_paused().into()));
-    set("brimful_queue_workers", "Workers that are connected to this server", &[], workers);
+    set("brimful_workers", "Workers that are connected to this server", &[], workers);
     for (state, count) in [("ready", ready), ("delayed", delayed), ("in_flight", in_flight), ("dead", dead)] {
         set("brimful_queue_messages", "Messages in the broker", &[("state", state)], number(count));
     }

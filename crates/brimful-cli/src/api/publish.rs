@@ -77,7 +77,7 @@ async fn publish(
             "brimful-type" => message.with_type(value),
             "brimful-key" => message.with_key(value),
             "brimful-delay" => message.with_delay(delay(&value).map_err(Problem::unprocessable)?),
-            "brimful-at" => message.with_time(time("Brimful-At", &value).map_err(Problem::unprocessable)?),
+            "brimful-at" => message.with_due_at(time("Brimful-At", &value).map_err(Problem::unprocessable)?),
             "brimful-unique" => {
                 unique_key = Some(value);
                 message

@@ -37,7 +37,7 @@ struct ServerView {
     started_at: String,
     /// The time of its last heartbeat.
     seen_at: String,
-    is_draining: bool,
+    draining: bool,
     /// Of the answering server's queues, those that it consumes.
     queues: Vec<Load>,
 }
@@ -81,7 +81,7 @@ impl ServerView {
             version: server.version.clone(),
             started_at: server.started_at.text(),
             seen_at: at.text(),
-            is_draining: *is_draining,
+            draining: *is_draining,
             queues: Vec::new(),
         }
     }

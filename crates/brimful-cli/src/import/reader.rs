@@ -70,7 +70,7 @@ impl MetadataOptions {
             .with_delay(self.delay)
             .with_unique_key(unique_key.flatten().unwrap_or_default())
             .with_priority(self.priority);
-        let message = self.at.into_iter().fold(message, Message::with_time);
+        let message = self.at.into_iter().fold(message, Message::with_due_at);
         message.check().map_err(|error| ReadError { line, problem: error.to_string() })?;
         Ok(Record { number, line, message, lacks_type, lacks_key, lacks_unique_key, _permit: permit })
     }

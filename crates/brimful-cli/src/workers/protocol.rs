@@ -214,3 +214,25 @@ fn frame_of_runs(runs: &mut &[(u64, Run)]) -> Vec<u8> {
     *runs = rest;
     frame
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded_config())]
+
+        #[test]
+        fn any_reported_failure_has_a_reason_within_the_limit(
+            kind in "retry|permanent|unavailable|release",
+            reason in proptest::option::of("[a한😀\0]{0,3000}"),
+            wait_ms: Option<u64>,
+        ) {
+            let failure = serde_json::json!({ "kind": kind, "reason": reason, "wait_ms": wait_ms });
+            let frame = serde_json::json!({ "reports": [{ "ref": 1, "failure": failure }] }).to_string();
+            let failure = serde_json::from_str::<WorkerFrame<'_>>(&frame).unwrap().reports.remove(0).failure;
+            let reason = failure.unwrap().into_failure().to_string();
+            assert!((1..=MAX_REASON_BYTES).contains(&reason.len()));
+        }
+    }
+}

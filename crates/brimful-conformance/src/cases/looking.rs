@@ -187,6 +187,31 @@ pub async fn pages_cover_a_backlog_once_and_take_nothing(case: Case) {
     assert_eq!(bodies_of(&page.messages), bodies[3..5]);
 }
 
+pub async fn a_damaged_cursor_or_id_is_never_the_broker_s_fault(case: Case) {
+    if case.lacks_tracking() {
+        return;
+    }
+    let damaged = |text: &str| {
+        let junk = ["", "0", "9", "-", ".", "A", "\0", "한", "9223372036854775807", "99999999999999999999"];
+        let parts: Vec<_> = text.char_indices().map(|(at, c)| (&text[..at], &text[at + c.len_utf8()..])).collect();
+        let replaced = parts.iter().flat_map(|(before, after)| junk.map(|junk| format!("{before}{junk}{after}")));
+        replaced.chain(parts.iter().map(|(before, _)| (*before).to_owned())).collect::<Vec<_>>()
+    };
+    let ids = case.publish(["a", "b", "c"].map(|body| case.keyed(body, "k"))).await;
+    for filter in [MessageFilter::default(), with_key("k")] {
+        let cursor = case.queue.messages(&filter, 1, None).await.unwrap().next.unwrap();
+        for cursor in damaged(&cursor) {
+            if let Err(error) = case.queue.messages(&filter, 1, Some(&cursor)).await {
+                assert_eq!(error.kind(), ErrorKind::Settings, "{cursor:?}: {error}");
+            }
+        }
+    }
+    for id in damaged(&ids[0]) {
+        let found = case.queue.message(&id).await.unwrap_or_else(|error| panic!("{id:?}: {error}"));
+        assert!(found.is_none_or(|message| ids.contains(&message.id)), "{id:?}");
+    }
+}
+
 pub async fn a_sorted_backlog_is_listed_and_found(case: Case) {
     if case.lacks_tracking() {
         return;

@@ -237,4 +237,15 @@ mod tests {
             assert!(pattern_of(&reason).len() <= MAX_PATTERN_BYTES, "{reason:?}");
         }
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded::config())]
+
+        #[test]
+        fn any_reason_has_a_short_pattern(
+            reason in "(HTTP |exit status |status|500|: |\\{\"error\":|  at | b'|Mon|abcdef|[a1 \n\t.:@\\\\\"'`“”«»<>{}\\[\\]…한é-]){0,200}",
+        ) {
+            assert!(pattern_of(&reason).len() <= MAX_PATTERN_BYTES);
+        }
+    }
 }

@@ -53,6 +53,7 @@ impl Context {
     }
 
     /// The same as [`set_result`](Self::set_result), for a handler that has only the start of its result. It is marked as cut.
+    #[doc(hidden)]
     pub fn set_partial_result(&self, result: impl Into<Bytes>) {
         self.keep_result(result.into(), true);
     }

@@ -155,6 +155,7 @@ impl Queue {
     }
 
     /// The first tick of the schedule that is over 10 seconds late, since no server has published or skipped it.
+    #[doc(hidden)]
     pub async fn overdue_tick(&self, schedule: &Schedule) -> Result<Option<SystemTime>> {
         let Read { record, now, .. } = self.schedule_records()?.read(&schedule.name).await?;
         let record = record.filter(|record| record.timing == schedule.timing.fingerprint());

@@ -157,4 +157,20 @@ mod tests {
             assert!(Timing::cron(wrong).is_err(), "{wrong}");
         }
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded::config())]
+
+        #[test]
+        fn any_expression_is_refused_or_ticks_forwards(
+            expression in "((\\*|\\*|\\*|[0-9]{1,2}|[0-7]|L|\\?|MON|FEB|한|99999999999)([-,/#][0-9L]{1,2}|W|L)? ){5,6}",
+            after in 1_700_000_000_000..4_000_000_000_000_i64,
+        ) {
+            if let Ok(timing) = Timing::cron(&expression) {
+                let timing = Timing { zone: TimeZone::get("Australia/Lord_Howe").unwrap(), ..timing };
+                let times: Vec<_> = std::iter::once(after).chain(timing.ticks_after(after).take(3)).collect();
+                assert!(times.is_sorted_by(|earlier, later| earlier < later), "{times:?}");
+            }
+        }
+    }
 }

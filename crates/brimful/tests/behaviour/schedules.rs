@@ -100,7 +100,7 @@ async fn ticks_that_the_broker_refused_follow_once_it_has_room() {
 #[test]
 fn a_delay_or_a_unique_key_is_refused() {
     let message = Message::new("");
-    for message in [message.clone().with_time(SystemTime::now()), message.with_unique_key("u")] {
+    for message in [message.clone().with_due_at(SystemTime::now()), message.with_unique_key("u")] {
         assert!(Schedule::every("beat", MINUTE, message).is_err());
     }
 }

@@ -104,7 +104,7 @@ async fn a_handover_waits_for_running_handlers_though_they_outlast_the_session()
 #[tokio::test]
 async fn a_handler_that_outlasts_the_wait_is_cancelled_and_its_message_runs_on_the_new_owner() {
     let (topic, mut log) = (Topic::create(2, &[]).await, Log::new());
-    let queue = topic.queue_at(&format!("{}?rebalance_wait=1", Kafka::shared().url())).await;
+    let queue = topic.queue_at(&format!("{}?rebalance_wait=1s", Kafka::shared().url())).await;
     publish_to_both_partitions(&queue).await;
     let mut cancelled = Log::new();
     let (started, stopped) = (log.sender.clone(), cancelled.sender.clone());

@@ -18,6 +18,8 @@ mod partition;
 mod producer;
 mod progress;
 mod record;
+#[cfg(test)]
+mod seeded;
 mod source;
 mod topics;
 mod url;

@@ -239,6 +239,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded::config())]
+
         #[test]
         fn what_fits_comes_back_as_it_was(
             runs in prop::collection::vec((1..500_i64, prop::option::of((0..3_u32, any::<bool>(), 0..3_u64))), 0..2000),

@@ -187,4 +187,30 @@ mod tests {
         record.add("type", "Last");
         assert_eq!(type_of(&record), "Last");
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded::config())]
+
+        #[test]
+        fn any_headers_come_back_as_they_were_published(
+            headers in proptest::collection::vec(("(brimful\\.|header\\.|[a\0한=]){0,4}", "[a\0한]{0,30}"), 0..4),
+            body: Vec<u8>,
+        ) {
+            let content = Content { message_type: Some("T".into()), key: None, headers, body: body.into() };
+            let address = Address::new("orders");
+            assert_eq!(Record::from_content(content.clone(), &address).content(&address), content);
+        }
+
+        #[test]
+        fn a_handler_gets_no_more_headers_than_any_record_has(
+            headers in proptest::collection::vec(("(brimful\\.|header\\.|format|type|__TypeId__|[aA_=한]){0,3}", proptest::arbitrary::any::<Option<Vec<u8>>>()), 0..4),
+            key: Option<Vec<u8>>,
+            value: Vec<u8>,
+        ) {
+            let headers = headers.into_iter().map(|(name, value)| (name.into(), value.map(Into::into))).collect();
+            let record = Record { key: key.map(Into::into), value: Some(value.clone().into()), headers };
+            let content = record.content(&Address::new("orders"));
+            assert!(content.headers.len() <= record.headers.len() && content.body == value);
+        }
+    }
 }

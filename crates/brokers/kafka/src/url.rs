@@ -6,6 +6,7 @@ use brimful_broker::shared::url::{UrlOption, UrlParts, decode};
 use brimful_broker::{Error, Result};
 use rdkafka::ClientConfig;
 
+const MAX_REBALANCE_WAIT: Duration = Duration::from_secs(3600);
 const DEFAULT_REBALANCE_WAIT: Duration = Duration::from_secs(30);
 /// Tells Kafka to use its own default for a new topic.
 const CLUSTER_DEFAULT: i32 = -1;
@@ -65,7 +66,11 @@ impl Url {
         match option.name {
             "partitions" => self.partitions = option.number(1..=10_000)?.cast_signed(),
             "replication_factor" => self.replication_factor = option.number(1..=100)?.cast_signed(),
-            "rebalance_wait" => self.rebalance_wait = Duration::from_secs(option.number(0..=3600)?.into()),
+            "rebalance_wait" => {
+                let wait = humantime::parse_duration(option.value).ok().filter(|wait| *wait <= MAX_REBALANCE_WAIT);
+                self.rebalance_wait =
+                    wait.ok_or("takes a duration of up to an hour, such as `30s`, for `rebalance_wait`")?;
+            }
             name if PROPERTIES.contains(&name) || PROPERTY_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) => {
                 let value = decode(option.value).unwrap_or_default();
                 if ClientConfig::new().set(name, &value).create_native_config().is_err() {
@@ -121,7 +126,7 @@ mod tests {
 
     #[test]
     fn a_login_and_properties_are_decoded() {
-        let options = "security.protocol=SASL_SSL&sasl.mechanism=PLAIN&partitions=6&rebalance_wait=5";
+        let options = "security.protocol=SASL_SSL&sasl.mechanism=PLAIN&partitions=6&rebalance_wait=5s";
         let url = Url::parse(&format!("ann:p%40ss@a:1,[::1]:2,b/?{options}")).unwrap();
         assert_eq!((&*url.hosts, url.partitions, url.rebalance_wait.as_secs()), ("a:1,[::1]:2,b", 6, 5));
         assert_eq!(url.secrets().collect::<Vec<_>>(), ["p@ss"]);
@@ -144,6 +149,20 @@ mod tests {
         ] {
             let text = Url::parse(rest).err().expect(rest).to_string();
             assert!(text.contains(remedy) && !text.contains("hunter2"), "{rest}: {text}");
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded::config())]
+
+        #[test]
+        fn no_url_panics_or_shows_its_password(
+            rest in "(partitions=|rebalance_wait=|security.protocol=|sasl_ssl|ssl.|99999999999|[as1:@/?&=,%\\[\\]한 ]){0,12}",
+            before in "[a?/:%]{0,2}",
+        ) {
+            if let Err(error) = Url::parse(&format!("me:{before}hunter2@{rest}")) {
+                assert!(!error.to_string().contains("hunter2"), "{error}");
+            }
         }
     }
 }

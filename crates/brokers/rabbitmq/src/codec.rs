@@ -119,7 +119,6 @@ pub(crate) fn decode(address: &Address, stored: &Stored) -> Content {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -133,7 +132,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded::config())]
 
         #[test]
         fn content_survives_publishing_and_a_retry(

@@ -16,6 +16,8 @@ mod inspect;
 mod publisher;
 mod queue;
 mod record;
+#[cfg(test)]
+mod seeded;
 mod server;
 mod source;
 mod stored;

@@ -102,4 +102,19 @@ mod tests {
             assert!(error.starts_with("a RabbitMQ URL ") && !error.contains("hunter2"), "{error}");
         }
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded::config())]
+
+        #[test]
+        fn no_url_panics_or_shows_its_password(
+            rest in "(ca_file=|consumer_timeout=|99999999999|%2f|[ah1:@/?&=,%\\[\\]한 ]){0,12}",
+            before in "[a?/:%]{0,2}",
+            has_tls: bool,
+        ) {
+            let shown = Url::parse(has_tls, &format!("me:{before}hunter2@{rest}"));
+            let shown = shown.map_or_else(|error| error.to_string(), |url| url.to_string());
+            assert!(!shown.contains("hunter2"), "{shown}");
+        }
+    }
 }

@@ -130,7 +130,7 @@ export interface Server {
   version: string;
   started_at: string;
   seen_at: string;
-  is_draining: boolean;
+  draining: boolean;
   queues: (Load & { name: string; group: string; workers: Worker[] })[];
 }
 

@@ -50,6 +50,8 @@ fn a_partition_stops_before_its_metadata_overflows_and_goes_on_afterwards() {
 }
 
 proptest! {
+    #![proptest_config(crate::seeded::config())]
+
     /// The log has gaps, and the partition changes owner at any moment, also while it is only partly read.
     #[test]
     fn across_owners_each_message_finishes_once_in_order_and_keeps_its_attempts(

@@ -147,3 +147,30 @@ pub(super) fn unpack(id: String, mut packed: Bytes) -> Option<MessageInfo> {
     (message.result, message.progress) = (result, progress);
     Some(message)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded::config())]
+
+        #[test]
+        fn a_message_comes_back_whole_and_one_cut_before_its_body_is_refused(
+            key: Option<String>,
+            headers in proptest::collection::vec((".{0,5}", ".{0,5}"), 0..3),
+            body: Vec<u8>,
+            attempts: u32,
+            cut: usize,
+        ) {
+            let content = Content { message_type: None, key: key.clone().map(Into::into), headers, body: body.into() };
+            let mut packed = Vec::new();
+            Finished { member: "1-0", entry: None, content: &content, attempts, output: None }.pack(&mut packed);
+            let message = unpack(String::new(), packed.clone().into()).unwrap();
+            assert_eq!((message.key, message.attempts), (key, attempts));
+            assert_eq!((&message.headers, &message.body), (&content.headers, &content.body));
+            packed.truncate(cut % (packed.len() - content.body.len()));
+            assert_eq!(unpack(String::new(), packed.into()), None);
+        }
+    }
+}

@@ -54,9 +54,9 @@ export function ServerTable({ servers }: { servers: Server[] }) {
       {id === answering && <span class="tag">this server</span>}
     </>
   );
-  const state = ({ is_draining, seen_at }: Server) => {
+  const state = ({ draining, seen_at }: Server) => {
     if (Date.parse(now) - Date.parse(seen_at) > FRESH_SECONDS * 1000) return <Badge tone="warn" label="Silent" />;
-    return is_draining ? <Badge tone="warn" label="Draining" /> : <Badge tone="good" label="Up" />;
+    return draining ? <Badge tone="warn" label="Draining" /> : <Badge tone="good" label="Up" />;
   };
   return (
     <Table
