@@ -9,8 +9,10 @@ use brimful::{Broker, Context, Message, Queue, Raw, Selection};
 use brimful_push::{Fcm, Notification, Notifications, Recipient, Sending};
 use brimful_testbed::fcm::{Rules, StandIn};
 
-const SECOND: Duration = Duration::from_secs(1);
-const TEN_YEARS: Duration = Duration::from_secs(3650 * 86_400);
+use crate::later_contents::{check_sorted, check_tracked, write_sorted, write_tracked};
+
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const TEN_YEARS: Duration = Duration::from_secs(3650 * 86_400);
 
 pub fn queue(broker: &Broker) -> Queue {
     broker.queue("stored").with_create(true).with_dead_letter_queue("stored-dlq")
@@ -77,6 +79,10 @@ async fn send_all(store: &Notifications, stand_in: &StandIn) -> Sending {
 pub async fn write(url: &str) {
     let broker = brimful::connect(url).await.unwrap();
     write_queue(&broker).await;
+    if queue(&broker).capabilities().tracking {
+        write_sorted(&broker).await;
+        write_tracked(&broker).await;
+    }
     broker.queue("later").publish(Message::new("").with_delay(TEN_YEARS)).await.unwrap();
     broker.queue("later").pause().await.unwrap();
     broker.once("room").run("기생충", |_| async { Ok(42) }).await.unwrap();
@@ -90,9 +96,17 @@ pub async fn write(url: &str) {
     store.with_batch_size(1).unwrap().accept(to(&["campaign-1", "campaign-2"])).await.unwrap();
 }
 
-pub async fn check(url: &str) {
+/// `format` is the version of the queues' format that wrote it.
+pub async fn check(url: &str, format: u32) {
     let broker = brimful::connect(url).await.unwrap();
     check_queue(&queue(&broker)).await;
+    let is_own_broker = queue(&broker).capabilities().tracking;
+    if is_own_broker && format >= 2 {
+        check_sorted(&broker).await;
+    }
+    if is_own_broker && format >= 3 {
+        check_tracked(&broker).await;
+    }
     let stats = broker.queue("later").stats().await.unwrap();
     assert_eq!(stats.delayed.unwrap_or(0) + stats.ready.unwrap_or(0), 1);
     assert_eq!(broker.queue("later").is_paused().await, Ok(true));

@@ -2,6 +2,7 @@
 
 mod contents;
 mod fixture;
+mod later_contents;
 mod migrations;
 mod postgres_scheduling;
 mod postgres_tracking;

@@ -1,7 +1,8 @@
 //! Storage that a release wrote, which every later release must open whole. Never change a file in `released`.
 //!
 //! For a new format, `cargo test --workspace --test formats -- --ignored` writes the files to `target/tmp`. Copy those
-//! whose format has changed to a new folder of `released`. Use Redis 6.2, because every later Redis reads its files.
+//! whose format has changed to a new folder of `released`, and add it to `RELEASES`. Use Redis 6.2, because every later
+//! Redis reads its files.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,12 +12,12 @@ use brimful_testbed::{Postgres, Redis, Sqs};
 
 use crate::contents;
 
-/// The folders that have this file.
-fn releases(file: &str) -> Vec<PathBuf> {
-    let folders = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/released").read_dir().unwrap();
-    let found: Vec<_> = folders.map(|folder| folder.unwrap().path()).filter(|it| it.join(file).exists()).collect();
-    assert!(!found.is_empty(), "no release has {file}");
-    found
+/// The folders of `released`, each with its version of the queues' format.
+const RELEASES: [(&str, u32); 3] = [("0.1", 1), ("format-2", 2), ("format-3", 3)];
+
+fn releases() -> [(PathBuf, u32); RELEASES.len()] {
+    let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/released");
+    RELEASES.map(|(folder, format)| (released.join(folder), format))
 }
 
 fn redis_in(folder: &Path) -> Redis {
@@ -35,37 +36,37 @@ fn copy_sqs(direction: &str, file: &Path) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sqlite() {
-    for release in releases("sqlite.sqlite3") {
+    for (release, format) in releases() {
         let folder = tempfile::tempdir().unwrap();
         std::fs::copy(release.join("sqlite.sqlite3"), folder.path().join("copy")).unwrap();
-        contents::check(&format!("sqlite://{}/copy", folder.path().display())).await;
+        contents::check(&format!("sqlite://{}/copy", folder.path().display()), format).await;
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn postgres() {
-    for release in releases("postgres.dump") {
+    for (release, format) in releases() {
         let database = Postgres::database();
         database.restore(&release.join("postgres.dump"));
-        contents::check(&database.url()).await;
+        contents::check(&database.url(), format).await;
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn redis() {
-    for release in releases("redis.rdb") {
+    for (release, format) in releases() {
         let redis = redis_in(&release);
-        contents::check(&redis.url()).await;
-        contents::check(&format!("{}/1?type=list", redis.url())).await;
+        contents::check(&redis.url(), format).await;
+        contents::check(&format!("{}/1?type=list", redis.url()), format).await;
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sqs() {
-    for release in releases("sqs.json") {
-        copy_sqs("in", &release.join("sqs.json"));
-        contents::check_queue(&contents::queue(&sqs_emulator())).await;
-    }
+    // Its format has not changed since.
+    let [(first, _), ..] = releases();
+    copy_sqs("in", &first.join("sqs.json"));
+    contents::check_queue(&contents::queue(&sqs_emulator())).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
