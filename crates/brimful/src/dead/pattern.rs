@@ -27,6 +27,10 @@ const BEFORE_A_STATUS: [&str; 9] = [
     "errorcode",
     "error code",
 ];
+/// So is one after these, unless it counts something, as in "returned 200 rows".
+const BEFORE_A_REPLY: [&str; 10] =
+    ["answered", "returned", "responded", "replied", "received", "got", "gave", "failed", "error", "response"];
+const AFTER_A_REPLY: [&str; 8] = ["from", "for", "on", "at", "in", "to", "when", "after"];
 const DATE_WORDS: [&str; 22] = [
     "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun", "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep",
     "Oct", "Nov", "Dec", "AM", "PM", "GMT",
@@ -126,8 +130,7 @@ fn quoted_length(text: &str) -> Option<usize> {
 fn varies(word: &str, before: &str, after: &str) -> bool {
     let has = |text: &str, test: fn(&char) -> bool| text.chars().any(|c| test(&c));
     if word.len() == 3 && matches!(word.parse(), Ok(100..600_u16)) {
-        let before = before.trim_end_matches([' ', ':', '=', '(']).to_ascii_lowercase();
-        return !BEFORE_A_STATUS.iter().any(|name| before.ends_with(name));
+        return !is_status(before, after);
     }
     let last_part = word.rsplit(['.', ':']).next().unwrap_or(word);
     let is_name = word.chars().all(|c| c.is_ascii_alphanumeric() || "._$:".contains(c));
@@ -148,6 +151,17 @@ fn varies(word: &str, before: &str, after: &str) -> bool {
         || DATE_WORDS.contains(&word)
         || (word.len() >= SHORTEST_HEX_ID && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-'))
         || (word.contains(['_', '-']) && case_changes.count() > 1)
+}
+
+/// Whether a number from 100 to 599 between these is an HTTP status.
+fn is_status(before: &str, after: &str) -> bool {
+    let before = before.trim_end_matches([' ', ':', '=', '(']).to_ascii_lowercase();
+    let verb = before.rsplit(' ').find(|word| !["with", "a", "an"].contains(word)).unwrap_or_default();
+    let next = after.strip_prefix(' ').and_then(|rest| rest.split(' ').next()).unwrap_or_default();
+    let counts = next.starts_with(char::is_lowercase) && !AFTER_A_REPLY.contains(&next);
+    // Python's Requests writes "404 Client Error".
+    let is_named = [" Client Error", " Server Error"].iter().any(|name| after.starts_with(name));
+    BEFORE_A_STATUS.iter().any(|name| before.ends_with(name)) || (BEFORE_A_REPLY.contains(&verb) && !counts) || is_named
 }
 
 #[cfg(test)]
@@ -177,6 +191,7 @@ mod tests {
             ("missing […]", &["missing [1]", "missing [1, 2, 'x']"]),
             ("订单…不存在", &["订单1不存在", "订单22不存在"]),
             ("order … failed", &["order 404 failed", "order 500 failed"]),
+            ("it returned … rows", &["it returned 200 rows", "it returned 300 rows"]),
             ("HTTP 404 Not Found: no …", &["HTTP 404 Not Found: no /a", "HTTP 404 Not Found: no /b/c"]),
             (
                 "HTTP 400 Bad Request: card … has expired",
@@ -190,6 +205,20 @@ mod tests {
         ];
         for (pattern, reasons) in same {
             reasons.iter().for_each(|reason| assert_eq!(pattern_of(reason), *pattern, "{reason}"));
+        }
+    }
+
+    #[test]
+    fn a_status_is_kept_however_a_handler_words_it() {
+        for wording in [
+            "HTTP 422 Unprocessable Entity: tax service answered N",
+            "the bank responded with a N",
+            "got N from the bank",
+            "upstream returned N Oops",
+            "the request failed with N.",
+            "N Client Error: for url",
+        ] {
+            assert_ne!(pattern_of(&wording.replace('N', "404")), pattern_of(&wording.replace('N', "500")), "{wording}");
         }
     }
 
