@@ -35,9 +35,9 @@ impl Settings {
         let keep = if plan.soak.is_some() { "60s" } else { "forever" };
         let room = json!({ "http": format!("{}/create", self.service_url), "lease": lease(plan), "keep": keep });
         let store = match plan.broker {
-            _ if plan.is_planted => Some("memory://"),
+            _ if plan.is_planted => Some(format!("sqlite://store{}.db", self.server)),
             broker if broker.is_own() => None,
-            _ => Some("sqlite://brimful.db"),
+            _ => Some("sqlite://brimful.db".to_owned()),
         };
         let mut settings = json!({
             "broker": self.broker_url,
