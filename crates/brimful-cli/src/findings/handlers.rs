@@ -52,7 +52,10 @@ impl Route<'_> {
     }
 
     fn failing(&self) -> Option<Finding> {
-        let spells: Vec<_> = self.reports.iter().filter_map(|it| it.failing.as_ref()).collect();
+        let is_push = self.facts.depths.name == PUSH_QUEUE;
+        let spells = self.reports.iter().filter_map(|it| it.failing.as_ref());
+        // Every campaign meets devices whose app was removed, and there is nothing to mend.
+        let spells: Vec<_> = spells.filter(|spell| !(is_push && spell.reason.starts_with("UNREGISTERED"))).collect();
         let first = spells.iter().min_by_key(|spell| spell.since)?;
         let failed: u64 = spells.iter().map(|spell| spell.failed).sum();
         let attempts = failed + spells.iter().map(|spell| spell.succeeded).sum::<u64>();
@@ -64,7 +67,10 @@ impl Route<'_> {
             count(attempts, "attempt"),
         );
         let severity = if failed * 2 > attempts { Severity::Error } else { Severity::Warning };
-        let remedy = "Fix it before its messages run out of attempts, or redrive them afterwards.";
+        let remedy = match is_push {
+            true => "A notification's page has each cause. Mend it, and resend.",
+            false => "Fix it before its messages run out of attempts, or redrive them afterwards.",
+        };
         Some(Finding::new(Kind::HandlerFailing, severity, text, remedy).since(first.since).reason(&first.reason))
     }
 

@@ -13,7 +13,7 @@ export function Relative({ at }: { at: string | null }) {
   const seconds = secondsSince(at);
   return (
     <time dateTime={at} title={formatTime(at)}>
-      {seconds <= -1 ? `in ${formatDuration(-seconds)}` : `${formatDuration(seconds)} ago`}
+      {seconds <= -1 ? `in ${formatDuration(-seconds)}` : seconds < 1 ? "now" : `${formatDuration(seconds)} ago`}
     </time>
   );
 }

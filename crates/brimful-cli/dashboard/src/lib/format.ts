@@ -58,7 +58,12 @@ export function gistOf(reason: string) {
   return (reason.includes("Traceback (most recent call last)") ? lines.at(-1) : lines[0]) ?? "";
 }
 
-const BROKERS: Record<string, string> = { "sqlite://": "SQLite", "postgres://": "PostgreSQL", "memory://": "memory" };
+const BROKERS: Record<string, string> = {
+  "sqlite://": "SQLite",
+  "postgres://": "PostgreSQL",
+  "kafka://": "Kafka",
+  "memory://": "memory",
+};
 
 /** The server describes some brokers in words, and others by the start of their URL. */
 export const formatBroker = (broker: string) => BROKERS[broker] ?? broker;

@@ -17,7 +17,7 @@ function routeStatus(route: Route, queue: QueueDetail): Status {
   if (queue.paused) return { tone: "warn", label: "Paused" };
   if (route.workers === 0) return { tone: "warn", label: "No worker" };
   if (route.at_limit) return { tone: "warn", label: "At a limit" };
-  return route.running > 0 ? { tone: "good", label: "Working" } : { tone: "plain", label: "Open" };
+  return route.running > 0 ? { tone: "good", label: "Working" } : { tone: "plain", label: "Idle" };
 }
 
 export function RouteTable({ queue }: { queue: QueueDetail }) {
