@@ -1,23 +1,17 @@
 // node trial.js load|run URL MESSAGES: one trial of BullMQ. `load` reads one JSON body from each line of its input.
 
 import { readFileSync } from "node:fs";
-import { Queue, Worker, createPostgresBackend, setDefaultBackendFactory } from "bullmq";
+import { Queue, Worker } from "bullmq";
 
 const QUEUE = "orders";
 const GIVE_UP_AFTER_MS = 300_000;
-// Its guide suggests 100 to 300. More slots, more workers and automatic pipelining add memory but no speed,
-// and on PostgreSQL neither does a pool of 4 or 30 in place of 10.
+// Its guide suggests 100 to 300. More slots, more workers and automatic pipelining add memory but no speed.
 const CONCURRENCY = 100;
 
 const [step, url, count] = process.argv.slice(2);
 const messages = Number(count);
-const onPostgres = url?.startsWith("postgres://");
-const postgres = { connectionString: url, migrate: step === "load" };
 /** @type {object} */
-const connection = onPostgres ? postgres : { url };
-if (onPostgres) {
-  setDefaultBackendFactory(createPostgresBackend);
-}
+const connection = { url };
 
 /** @param {Queue} queue */
 async function load(queue) {

@@ -1,4 +1,4 @@
-// node trial.js PORT MESSAGES: one trial of sqs-consumer. Each message's attribute `millis` says how long it takes.
+// node trial.js PORT MESSAGES BATCH: one trial of sqs-consumer. Each message's attribute `millis` says how long it takes.
 
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -6,10 +6,9 @@ import { GetQueueUrlCommand, SQSClient } from "@aws-sdk/client-sqs";
 import { Consumer } from "sqs-consumer";
 
 const GIVE_UP_AFTER_MS = 300_000;
-// An instance runs the ten messages of one receive side by side, so this makes 100 slots.
-const INSTANCES = 10;
+const SLOTS = 100;
 
-const [port, messages] = process.argv.slice(2).map(Number);
+const [port, messages, batchSize] = process.argv.slice(2).map(Number);
 const sqs = new SQSClient({
   endpoint: `http://127.0.0.1:${port}`,
   useQueueUrlAsEndpoint: false,
@@ -32,8 +31,9 @@ const [began, cpuBefore] = [performance.now(), process.cpuUsage()];
 await new Promise((resolve, reject) => {
   setTimeout(() => reject(new Error("it stalled")), GIVE_UP_AFTER_MS);
   let deleted = 0;
-  for (let instance = 0; instance < INSTANCES; instance++) {
-    const options = { sqs, queueUrl, batchSize: 10, messageAttributeNames: ["All"], handleMessage };
+  // An instance runs the messages of one receive side by side, and waits for all of them.
+  for (let instance = 0; instance < SLOTS / batchSize; instance++) {
+    const options = { sqs, queueUrl, batchSize, messageAttributeNames: ["All"], handleMessage };
     const consumer = Consumer.create(options);
     // A message is announced as processed once its delete has been answered.
     consumer.on("message_processed", () => ++deleted === messages && resolve(undefined));

@@ -72,6 +72,7 @@ fn measure() -> Result<()> {
 }
 
 /// Gives each contender's samples. The contenders take turns, so that a slow spell of the machine affects them equally.
+/// The order is shuffled, since a trial can leave the machine slower for the next.
 fn run(scenario: &Scenario, rounds: usize) -> Result<Vec<Vec<Sample>>> {
     let fixture = trial::Fixture::new()?;
     eprintln!("{}: loading", scenario.name);
@@ -79,9 +80,11 @@ fn run(scenario: &Scenario, rounds: usize) -> Result<Vec<Vec<Sample>>> {
         fixture.load(contender, index)?;
     }
     let mut samples = vec![Vec::new(); scenario.contenders.len()];
+    let (mut order, mut random) = (Vec::from_iter(0..samples.len()), fastrand::Rng::with_seed(1));
     for round in 0..rounds {
         eprintln!("{}: round {} of {rounds}", scenario.name, round + 1);
-        for index in (0..samples.len()).map(|turn| (turn + round) % scenario.contenders.len()) {
+        random.shuffle(&mut order);
+        for &index in &order {
             let (name, contender) = &scenario.contenders[index];
             let sample = fixture.run(contender, index);
             samples[index].push(sample.with_context(|| format!("{} failed in {}", name, scenario.name))?);

@@ -8,12 +8,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use brimful_bench_common::measure::Sample;
-use brimful_testbed::{Kafka, Postgres, RabbitMq, Redis};
+use brimful_testbed::{Kafka, Postgres, RabbitMq, Redis, TlsRedis};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::child;
-use crate::contenders::{Contender, Emulator, OnKafka, OnPush, OnRabbitMq, OnRedis, OnSqs, http};
+use crate::contenders::{Contender, Emulator, OnKafka, OnPush, OnRabbitMq, OnRedis, http, redis_tls};
 
 // The arguments of a trial's process, which can also be given by hand for profiling.
 #[derive(clap::Args)]
@@ -39,6 +39,9 @@ impl TrialArgs {
         let sample = match (contender, self.port, &self.file, &self.url) {
             (&Contender::Redis { who, messages }, Some(port), ..) if self.load => return who.load(port, messages),
             (&Contender::Redis { who, messages }, Some(port), ..) => who.run(port, messages)?,
+            (&Contender::RedisTls { is_bare, messages }, _, Some(ca_file), Some(url)) => {
+                Runtime::new()?.block_on(redis_tls::run(url, ca_file, is_bare, messages))?
+            }
             (&Contender::Sqs { who, messages }, Some(port), ..) => who.run(port, messages)?,
             (&Contender::Postgres { who, messages }, .., Some(url)) if self.load => return who.load(url, messages),
             (&Contender::Postgres { who, messages }, .., Some(url)) => who.run(url, messages)?,
@@ -67,10 +70,11 @@ pub fn prepare<'a>(contenders: impl Iterator<Item = &'a Contender>) -> Result<()
         Contender::Kafka { who, .. } => who.needs(),
         Contender::Redis { who, .. } => who.needs(),
         Contender::Postgres { who, .. } => who.needs(),
-        Contender::Sqs { .. } => &["sqs"],
+        Contender::Sqs { who, .. } => who.needs(),
+        Contender::Idle { on, .. } => on.needs(),
         Contender::RabbitMq { .. } => &["rabbitmq"],
         Contender::Crowd(crowd) => crowd.needs(),
-        Contender::HttpRoute { .. } => &["redis"],
+        Contender::HttpRoute { .. } | Contender::RedisTls { .. } => &["redis"],
         Contender::Push { who: OnPush::FirebaseAdmin, .. } => &["firebase"],
         _ => &[],
     };
@@ -127,6 +131,11 @@ impl Fixture {
             who.load(redis.port(), messages)?;
             return child::sample(command.args(["--port", &redis.port().to_string()]));
         }
+        if let Contender::RedisTls { messages, .. } = *contender {
+            let redis = TlsRedis::start();
+            OnRedis::Stream.load(redis.plain.port(), messages)?;
+            return child::sample(command.args(["--url", &redis.url(), "--file"]).arg(redis.ca_file()));
+        }
         if let Contender::HttpRoute { messages } | Contender::HttpDirect { messages } = *contender {
             let (redis, handler) = (Redis::start(), http::Handler::start(messages)?);
             OnRedis::Stream.load(redis.port(), messages)?;
@@ -141,12 +150,14 @@ impl Fixture {
             let sample = child::sample(command.args(["--url", &url]));
             return OnRabbitMq::clear(&url).and(sample);
         }
-        if let Contender::Sqs { messages, .. } = *contender {
+        if let Contender::Sqs { who, messages } = *contender {
             let mut sqs = Emulator::start()?;
-            OnSqs::load(sqs.port, messages)?;
+            who.load(sqs.port, messages)?;
             let calls_before = sqs.calls()?;
             let sample = child::sample(command.args(["--port", &sqs.port.to_string()]))?;
-            return Ok(Sample { billed_calls: Some((sqs.calls()? - calls_before) / messages as f64), ..sample });
+            let calls = (sqs.calls()? - calls_before) / messages as f64;
+            // The emulator's count includes the calls of a warm-up.
+            return Ok(Sample { billed_calls: (!who.warms_up()).then_some(calls), ..sample });
         }
         if let Contender::Kafka { messages, .. } = *contender {
             OnKafka::load(&self.kafka.address(), messages)?;

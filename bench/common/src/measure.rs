@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub const GIVE_UP_AFTER: Duration = Duration::from_secs(300);
 
 /// One trial's figures.
-#[derive(Clone, Copy, Deserialize, Serialize)]
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub struct Sample {
     pub messages_per_second: f64,
     pub cpu_micros_per_message: f64,
@@ -41,11 +41,8 @@ impl Stopwatch {
         Ok(Sample {
             messages_per_second: messages as f64 / self.began.elapsed().as_secs_f64(),
             cpu_micros_per_message: (cpu_time() - self.cpu_before).as_secs_f64() * 1e6 / messages as f64,
-            peak_mb: peak_mb().context("peak memory is read from /proc, so the benchmark needs Linux")?,
-            busy_slots: None,
-            latency_micros: None,
-            billed_calls: None,
-            set_aside_per_second: None,
+            peak_mb: peak_mb_of("self")?,
+            ..Sample::default()
         })
     }
 }
@@ -54,8 +51,9 @@ fn cpu_time() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 
-fn peak_mb() -> Option<f64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes: f64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
-    Some(kibibytes * 1024.0 / 1e6)
+pub fn peak_mb_of(pid: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let kibibytes =
+        status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse::<f64>().ok());
+    Ok(kibibytes.context("peak memory is read from /proc, so the benchmark needs Linux")? * 1024.0 / 1e6)
 }

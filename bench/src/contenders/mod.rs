@@ -2,8 +2,9 @@
 
 mod auto;
 mod bare;
-mod bullmq;
 pub mod http;
+pub mod idle;
+mod job_queues;
 mod kafka;
 mod once_crowd;
 mod ours;
@@ -12,6 +13,7 @@ mod push;
 mod rabbitmq;
 mod redis;
 mod scheduling;
+mod spring;
 mod sqs;
 mod tracking;
 
@@ -27,7 +29,7 @@ pub use self::once_crowd::Crowd;
 pub use self::postgres::OnPostgres;
 pub use self::push::OnPush;
 pub use self::rabbitmq::OnRabbitMq;
-pub use self::redis::{OnRedis, Worker};
+pub use self::redis::{OnRedis, Worker, tls as redis_tls};
 pub use self::scheduling::{Feature, Scheduling};
 pub use self::sqs::{Emulator, OnSqs};
 
@@ -44,6 +46,8 @@ const LOAD_BATCH: usize = 10_000;
 pub enum Contender {
     Memory { messages: usize },
     Channel { messages: usize },
+    MemoryOnCores { cores: usize, messages: usize },
+    Idle { on: idle::IdleOn, queues: usize },
     Sqlite { messages: usize, keyed: bool, backlog: Backlog },
     SqliteScheduling { side: Scheduling, messages: usize },
     MemoryScheduling { side: Scheduling, messages: usize },
@@ -58,6 +62,7 @@ pub enum Contender {
     Push { who: OnPush, messages: usize },
     RabbitMq { who: OnRabbitMq, messages: usize },
     Redis { who: OnRedis, messages: usize },
+    RedisTls { is_bare: bool, messages: usize },
     Sqs { who: OnSqs, messages: usize },
     Postgres { who: OnPostgres, messages: usize },
 }
@@ -95,6 +100,8 @@ impl Contender {
     pub fn run(&self, file: &Path) -> Result<Sample> {
         match *self {
             Self::Memory { messages } => Runtime::new()?.block_on(ours::memory(messages)),
+            Self::MemoryOnCores { cores, messages } => ours::memory_on_cores(cores, messages),
+            Self::Idle { on, queues } => on.run(file, queues),
             Self::Channel { messages } => Runtime::new()?.block_on(bare::channel(messages)),
             Self::Sqlite { messages, keyed, .. } => {
                 Runtime::new()?.block_on(ours::stored(&ours::url(file), messages, keyed))

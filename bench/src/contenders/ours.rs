@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use brimful::{Consumer, Counts, Failure, Message, Queue, Raw, Subscription};
 use brimful_bench_common::load::{self, Ledger, Order, QUEUE, TYPE};
 use brimful_bench_common::measure::{GIVE_UP_AFTER, Sample, Stopwatch};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -23,6 +24,7 @@ const A_DAY: Duration = Duration::from_secs(86_400);
 const SLOW_ONE_IN: usize = 20;
 const SLOW_RUN: Duration = Duration::from_secs(1);
 const FAST_RUN: Duration = Duration::from_millis(10);
+const BUSY_RUN: Duration = Duration::from_micros(5);
 
 pub fn url(file: &Path) -> String {
     format!("sqlite://{}", file.display())
@@ -96,6 +98,30 @@ pub async fn memory(messages: usize) -> Result<Sample> {
     let queue = brimful::connect("memory://").await?.queue(QUEUE);
     publish_all(&queue, (0..messages).map(message)).await?;
     consume_standard_load(queue.consumer(), messages).await
+}
+
+/// Uses only the first `cores` of the cores that the process may use, with handlers that keep a core busy for a moment.
+pub fn memory_on_cores(cores: usize, messages: usize) -> Result<Sample> {
+    let (allowed, mut chosen) = (sched_getaffinity(None)?, CpuSet::new());
+    (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).take(cores).for_each(|core| chosen.set(core));
+    ensure!(chosen.count() as usize == cores, "this needs {cores} cores");
+    // The runtime's threads inherit this, and there is one for each core.
+    sched_setaffinity(None, &chosen)?;
+    let ledger = Ledger::new(messages);
+    let handler = move |order: Order| async move {
+        let began = Instant::now();
+        ledger.record(&order);
+        while began.elapsed() < BUSY_RUN {
+            std::hint::spin_loop();
+        }
+        Ok(())
+    };
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let queue = open("memory://").await?;
+        publish_all(&queue, (0..messages).map(message)).await?;
+        let (_, sample) = consume(queue.consumer().on(TYPE, handler), messages).await?;
+        ledger.check().and(Ok(sample))
+    })
 }
 
 pub async fn stored(url: &str, messages: usize, ordered: bool) -> Result<Sample> {

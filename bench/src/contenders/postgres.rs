@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 use tokio_postgres::{Client, NoTls};
 
-use super::{BARE_BATCH, Backlog, LOAD_BATCH, Scheduling, bullmq, ours};
+use super::job_queues::JobQueue;
+use super::{BARE_BATCH, Backlog, LOAD_BATCH, Scheduling, ours};
 
 /// The bare loop's table. Its only index is the primary key, which is fastest when everything is ready.
 const TABLE: &str = "CREATE TABLE messages (
@@ -18,14 +19,14 @@ pub enum OnPostgres {
     Brimful { keyed: bool, backlog: Backlog },
     Scheduling(Scheduling),
     Bare,
-    BullMq,
+    River,
 }
 
 impl OnPostgres {
     /// What `bench/prepare` must install for this contender.
     pub fn needs(self) -> &'static [&'static str] {
         match self {
-            Self::BullMq => &["postgres", "bullmq"],
+            Self::River => &["postgres", "river"],
             _ => &["postgres"],
         }
     }
@@ -36,7 +37,7 @@ impl OnPostgres {
             Self::Brimful { keyed, backlog } => Runtime::new()?.block_on(ours::load(url, messages, keyed, backlog)),
             Self::Scheduling(side) => Runtime::new()?.block_on(side.load(url, messages)),
             Self::Bare => Runtime::new()?.block_on(fill(url, messages)),
-            Self::BullMq => bullmq::load(url, messages),
+            Self::River => JobQueue::River.load(url, messages),
         }
     }
 
@@ -45,7 +46,7 @@ impl OnPostgres {
             Self::Brimful { keyed, backlog } => Runtime::new()?.block_on(brimful(url, messages, keyed, backlog)),
             Self::Scheduling(side) => Runtime::new()?.block_on(side.run(url, messages)),
             Self::Bare => Runtime::new()?.block_on(lease_and_delete(url, messages)),
-            Self::BullMq => bullmq::run(url, messages),
+            Self::River => JobQueue::River.run(url, messages),
         }
     }
 }

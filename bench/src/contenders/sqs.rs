@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use brimful::{Broker, Queue};
@@ -12,32 +13,60 @@ use brimful_sqs::Sqs;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
-use super::ours;
+use super::{ours, spring};
 use crate::child;
+
+/// Spring consumes this many messages that take no time first, so that the JVM compiles the hot code.
+const WARM_UP_MESSAGES: usize = 5000;
 
 #[derive(Clone, Copy, Deserialize, Serialize)]
 pub enum OnSqs {
     Skewed,
     Instant,
-    SqsConsumer,
+    SqsConsumer { batch_size: usize },
+    Spring { is_tuned: bool },
 }
 
 impl OnSqs {
-    pub fn load(port: u16, messages: usize) -> Result<()> {
-        let durations = ours::skewed_durations(messages).into_iter().enumerate();
-        let all = durations
-            .map(|(number, duration)| ours::message(number).with_header("millis", duration.as_millis().to_string()));
-        Runtime::new()?.block_on(ours::publish_all(&queue(port), all))
+    /// What `bench/prepare` must install for this contender.
+    pub fn needs(self) -> &'static [&'static str] {
+        if self.warms_up() { &["sqs", "spring"] } else { &["sqs"] }
+    }
+
+    pub fn warms_up(self) -> bool {
+        matches!(self, Self::Spring { .. })
+    }
+
+    pub fn load(self, port: u16, messages: usize) -> Result<()> {
+        let fill = |name, durations: Vec<Duration>| {
+            let message = |(number, duration): (_, Duration)| {
+                ours::message(number).with_header("millis", duration.as_millis().to_string())
+            };
+            Runtime::new()?
+                .block_on(ours::publish_all(&queue(port, name), durations.into_iter().enumerate().map(message)))
+        };
+        if self.warms_up() {
+            fill("warm-up", vec![Duration::ZERO; WARM_UP_MESSAGES])?;
+        }
+        fill(QUEUE, ours::skewed_durations(messages))
     }
 
     pub fn run(self, port: u16, messages: usize) -> Result<Sample> {
         match self {
-            Self::Skewed => Runtime::new()?.block_on(ours::consume_skewed_load(queue(port), messages)),
-            Self::Instant => Runtime::new()?.block_on(ours::consume_standard_load(queue(port).consumer(), messages)),
-            Self::SqsConsumer => {
+            Self::Skewed => Runtime::new()?.block_on(ours::consume_skewed_load(queue(port, QUEUE), messages)),
+            Self::Instant => {
+                Runtime::new()?.block_on(ours::consume_standard_load(queue(port, QUEUE).consumer(), messages))
+            }
+            Self::SqsConsumer { batch_size } => {
                 let mut peer = node("sqs/trial.js");
                 brimful_testbed::Sqs::aim(&mut peer, &endpoint(port));
-                child::sample(peer.args([port.to_string(), messages.to_string()]))
+                child::sample(peer.args([port.to_string(), messages.to_string(), batch_size.to_string()]))
+            }
+            Self::Spring { is_tuned } => {
+                let mut peer = spring::command("OnSqs");
+                brimful_testbed::Sqs::aim(&mut peer, &endpoint(port));
+                peer.args([port.into(), WARM_UP_MESSAGES, messages].map(|number| number.to_string()));
+                child::sample(peer.arg(if is_tuned { "best" } else { "defaults" }))
             }
         }
     }
@@ -47,8 +76,8 @@ fn endpoint(port: u16) -> String {
     format!("http://127.0.0.1:{port}")
 }
 
-fn queue(port: u16) -> Queue {
-    Broker::from_backend(Arc::new(Sqs::on_emulator(&endpoint(port)))).queue(QUEUE).with_create(true)
+fn queue(port: u16, name: &str) -> Queue {
+    Broker::from_backend(Arc::new(Sqs::on_emulator(&endpoint(port)))).queue(name).with_create(true)
 }
 
 fn node(script: &str) -> Command {

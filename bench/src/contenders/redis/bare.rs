@@ -48,8 +48,11 @@ async fn read_and_ack(
 }
 
 pub async fn stream(port: u16, messages: usize) -> Result<Sample> {
-    let (redis, ledger) = (server::connect(port).await?, Ledger::new(messages));
-    let stopwatch = Stopwatch::start();
+    stream_on(server::connect(port).await?, messages).await
+}
+
+pub async fn stream_on(redis: MultiplexedConnection, messages: usize) -> Result<Sample> {
+    let (ledger, stopwatch) = (Ledger::new(messages), Stopwatch::start());
     // The loop runs on one of Tokio's threads, beside the task that drives the connection.
     tokio::spawn(read_and_ack(redis, messages, |body| ledger.handle(body))).await??;
     let sample = stopwatch.stop(messages)?;

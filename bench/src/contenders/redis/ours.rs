@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use brimful::Queue;
 use brimful_bench_common::load::{Ledger, Order, QUEUE, TYPE};
-use brimful_bench_common::measure::{GIVE_UP_AFTER, Sample};
+use brimful_bench_common::measure::{GIVE_UP_AFTER, Sample, Stopwatch};
 use brimful_bench_common::server;
 
 use super::latency;
 use crate::contenders::CONCURRENCY;
-use crate::contenders::ours::{consume, consume_standard_load, message, publish_concurrently};
+use crate::contenders::ours::{consume, consume_standard_load, message, publish_concurrently, wait_until};
 
 /// Twenty times as often as in the binary, so that a short trial also pays for the recorder's upkeep.
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(100);
@@ -29,6 +29,25 @@ async fn check_nothing_is_pending(port: u16) -> Result<()> {
 pub async fn stream(port: u16, messages: usize) -> Result<Sample> {
     let sample = consume_standard_load(open(port, "").await?.consumer(), messages).await?;
     check_nothing_is_pending(port).await.and(Ok(sample))
+}
+
+/// For a peer that deletes what it has finished. The clock stops only once the stream is empty.
+pub async fn trimmed_stream(port: u16, messages: usize) -> Result<Sample> {
+    let (ledger, mut redis) = (Ledger::new(messages), server::connect(port).await?);
+    let handler = move |order: Order| async move {
+        ledger.record(&order);
+        Ok(())
+    };
+    let consumer = open(port, "").await?.consumer().trim(true).on(TYPE, handler).concurrency(CONCURRENCY);
+    let stopwatch = Stopwatch::start();
+    let subscription = consumer.start().await?;
+    wait_until(&subscription, |counts| counts.acknowledged >= messages as u64).await?;
+    while redis::cmd("XLEN").arg(QUEUE).query_async::<usize>(&mut redis).await? > 0 {
+        ensure!(stopwatch.began.elapsed() < GIVE_UP_AFTER, "the stream was not trimmed");
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    let sample = stopwatch.stop(messages)?;
+    ledger.check().and(Ok(sample))
 }
 
 /// Like [`stream`], with the binary's metrics recorder.
