@@ -8,7 +8,7 @@ use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
-use crate::support::{LONG, Log, depths_become, publish};
+use crate::support::{LONG, Log, depths_become, publish, sorted};
 
 async fn on_mock() -> (MockCluster<'static, DefaultProducerContext>, Queue) {
     let mock = MockCluster::new(1).unwrap();
@@ -49,4 +49,38 @@ async fn a_commit_that_keeps_failing_makes_the_consumer_inactive_until_one_succe
     depths_become(&queue, [0, 0, 0]).await;
     eventually("it is active", async || running.is_active()).await;
     assert_eq!(log.rest(), [1]);
+}
+
+#[tokio::test]
+async fn a_message_that_is_acknowledged_first_runs_though_its_commit_takes_longer_than_a_call_may() {
+    let ((mock, queue), mut log, mut incidents) = (on_mock().await, Log::new(), Log::new());
+    let running = incidents.watching(log.consumer(&queue).ack_before(true)).start().await.unwrap();
+    publish(&queue, [0], 1).await;
+    log.next().await;
+    mock.request_errors(
+        RDKafkaApiKey::OffsetCommit,
+        &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS; 10_000],
+    );
+    publish(&queue, [1], 1).await;
+    incidents.next().await;
+    assert_eq!(log.rest(), [0; 0]);
+    mock.clear_request_errors(RDKafkaApiKey::OffsetCommit);
+    assert_eq!((log.next().await, running.counts().lost), (1, 0));
+}
+
+#[tokio::test]
+async fn a_partition_without_a_leader_holds_up_no_other() {
+    let (mock, mut log) = (MockCluster::new(1).unwrap(), Log::new());
+    mock.create_topic("orders", 2, 1).unwrap();
+    let url = format!("kafka://{}?topic.metadata.refresh.interval.ms=500", mock.bootstrap_servers());
+    let queue = brimful::connect(&url).await.unwrap().queue("orders");
+    publish(&queue, 0..20, 20).await;
+    let running = log.consumer(&queue).start().await.unwrap();
+    // The mock takes seconds to form a group, so the partitions are not yet assigned.
+    mock.partition_leader("orders", 1, None).unwrap();
+    queue.stats().await.unwrap_err();
+    let mut handled = vec![log.next().await];
+    mock.partition_leader("orders", 1, Some(1)).unwrap();
+    handled.extend(log.take(19).await);
+    assert_eq!((sorted(handled), running.counts().lost), ((0..20).collect(), 0));
 }

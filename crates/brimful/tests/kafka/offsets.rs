@@ -94,3 +94,20 @@ async fn progress_in_a_newer_format_is_refused() {
     let error = started.unwrap_err();
     assert!(error.kind() == ErrorKind::Format && error.to_string().contains("upgrade Brimful"), "{error:?}");
 }
+
+#[tokio::test]
+async fn a_running_server_takes_over_partitions_that_were_added_after_it_started() {
+    let (topic, mut log, mut incidents) = (Topic::create(1, &[]).await, Log::new(), Log::new());
+    let queue = topic.queue().await;
+    let _first = incidents.watching(log.consumer(&queue)).start().await.unwrap();
+    publish(&queue, [100], 1).await;
+    log.next().await;
+    let admin = topic.admin();
+    admin.create_partitions([&NewPartitions::new(&topic.name, 4)], &AdminOptions::new()).await.unwrap();
+    eventually("it is added", async || admin.inner().fetch_watermarks(&topic.name, 3, LONG).is_ok()).await;
+    // The first server's connection must not learn of them in any other way.
+    let other = topic.queue().await;
+    publish(&other, 0..20, 20).await;
+    let _second = log.consumer(&other).start().await.unwrap();
+    assert_eq!((sorted(log.take(20).await), incidents.rest()), ((0..20).collect(), vec![]));
+}

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::groups::GroupList;
+use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::client::{Context, DropsInBackground, Reader, TIMEOUT, create};
@@ -73,21 +74,32 @@ impl Cluster {
 
     /// The offsets that each partition still holds.
     pub fn ranges(&self, topic: &str, partitions: &[i32]) -> Result<BTreeMap<i32, Range<i64>>> {
+        let ranges = self.answered_ranges(topic, partitions)?;
+        match partitions.iter().find(|number| !ranges.contains_key(number)) {
+            None => Ok(ranges),
+            Some(number) => Err(Error::unavailable(format!(
+                "Kafka failed to tell the offsets of partition {number} of topic {topic:?}; check that it has a leader"
+            ))),
+        }
+    }
+
+    /// The same, without the partitions that have no leader.
+    pub fn answered_ranges(&self, topic: &str, partitions: &[i32]) -> Result<BTreeMap<i32, Range<i64>>> {
         let ask = |end: Offset| {
             let mut list = list_of(topic, partitions);
             list.set_all_offsets(end)?;
             let list = self.reader.offsets_for_times(list, TIMEOUT)?;
-            let read = |one: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| match one.offset() {
-                Offset::Offset(offset) => one.error().map(|()| (one.partition(), offset)),
-                _ => one.error().and(Err(KafkaError::MetadataFetch(RDKafkaErrorCode::LeaderNotAvailable))),
+            let read = |one: &TopicPartitionListElem<'_>| match (one.error(), one.offset()) {
+                (Ok(()), Offset::Offset(offset)) => Some((one.partition(), offset)),
+                _ => None,
             };
-            list.elements().iter().map(read).collect::<KafkaResult<BTreeMap<_, _>>>()
+            Ok(list.elements().iter().filter_map(read).collect::<BTreeMap<_, _>>())
         };
         let both = ask(Offset::Beginning).and_then(|starts| Ok((starts, ask(Offset::End)?)));
         // A new leader can deny a partition that the cluster already lists.
         let (starts, ends) = explain(&self.reader, &format!("tell the offsets of topic {topic:?}"), both)
             .map_err(|error| Error::unavailable(error.to_string()))?;
-        Ok(starts.into_iter().zip(ends.into_values()).map(|((number, start), end)| (number, start..end)).collect())
+        Ok(starts.into_iter().filter_map(|(number, start)| Some((number, start..*ends.get(&number)?))).collect())
     }
 
     pub fn commits(&self, group: &str, topic: &str, partitions: &[i32]) -> Result<BTreeMap<i32, Commit>> {

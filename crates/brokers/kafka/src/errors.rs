@@ -35,6 +35,13 @@ pub(crate) fn is_about_connection(code: Code) -> bool {
     )
 }
 
+/// Where a partition's log was truncated, if that is why its offset was reset. librdkafka says so only in these words.
+pub(crate) fn truncated_at(reason: &str) -> Option<i64> {
+    let (_, rest) = reason.split_once("broker end offset is ").filter(|_| reason.contains("log truncation"))?;
+    // It gives -1 if the leader shares no record with what was read.
+    Some(rest.split(' ').next()?.parse::<i64>().ok()?.max(0))
+}
+
 fn classify(code: Code) -> (ErrorKind, &'static str) {
     use ErrorKind::{Full, InvalidMessage, NotFound, Settings, TooLarge, Unavailable};
     match code {
@@ -64,4 +71,11 @@ fn classify(code: Code) -> (ErrorKind, &'static str) {
         }
         _ => (Unavailable, "check that the cluster is up, and that its advertised listeners can be reached"),
     }
+}
+
+#[test]
+fn a_truncation_is_told_apart_from_other_resets() {
+    let reason = |end| format!("broker end offset is {end} (offset leader epoch 2): Partition log truncation detected");
+    assert_eq!([900, -1].map(|end| truncated_at(&reason(end))), [Some(900), Some(0)]);
+    assert_eq!(truncated_at("fetch failed: Broker: Offset out of range"), None);
 }

@@ -116,6 +116,13 @@ impl Progress {
         rest
     }
 
+    /// The same progress, with everything from `end` on untried.
+    pub fn cut_at(&self, end: i64) -> Self {
+        let mut kept = Self { lost: self.lost, ..Self::at(end.min(self.offset)) };
+        self.runs.iter().for_each(|run| kept.push(run.end.min(end), run.unfinished));
+        kept
+    }
+
     /// Runs that do not fit in `max_bytes` are left out, so a later owner repeats their messages and skips none.
     pub fn encode(&self, now: u64, max_bytes: usize) -> Encoded {
         let mut encoded = Encoded { bytes: Vec::new(), end: self.offset };

@@ -171,6 +171,9 @@ impl Source for KafkaSource {
         let extend = |delivery: &&Delivery| {
             let Place { partition, offset, lease_id } = Place::of(delivery);
             let Some(owned) = state.owned.get_mut(&partition) else { return Outcome::Lost };
+            if owned.unconfirmed.contains_key(&lease_id) {
+                return Outcome::Applied;
+            }
             if owned.revoked_until.is_some_and(|until| until <= now) {
                 // The handover may take only a moment, so the next owner is left to wait while the handler stops.
                 owned.partition.end(offset, lease_id, End::Again { at: Some(now + STOP_TIME), counts_attempt: true });
@@ -198,11 +201,16 @@ impl Source for KafkaSource {
                 let place = Place::of(delivery);
                 outcomes[index] = place.end(&mut state, end);
                 if member.membership.at_most_once
-                    && matches!((end, &outcomes[index]), (End::Finished, Outcome::Applied))
+                    && let (End::Finished, Some(owned)) = (end, state.owned.get_mut(&place.partition))
                 {
-                    let owned = &state.owned[&place.partition];
-                    acknowledged.push((index, place.offset, owned.partition.version(), owned.stored.subscribe()));
-                    member.commit_soon(&mut state);
+                    if matches!(outcomes[index], Outcome::Applied) {
+                        owned.unconfirmed.insert(place.lease_id, owned.partition.version());
+                    }
+                    // A rebalance can hold commits up for longer than a call may take, and then the verdict comes again.
+                    if let Some(version) = owned.unconfirmed.get(&place.lease_id) {
+                        acknowledged.push((index, place, *version, owned.stored.subscribe()));
+                        member.commit_soon(&mut state);
+                    }
                 }
             }
         }
@@ -212,10 +220,13 @@ impl Source for KafkaSource {
             member.changed.notify_waiters();
         }
         // A handler that runs at most once starts only when no later owner can deliver its message.
-        for (index, offset, version, mut stored) in acknowledged {
-            let is_covered = |stored: &Stored| stored.version >= version && offset < stored.end;
-            if stored.wait_for(is_covered).await.is_err() {
-                outcomes[index] = Outcome::Lost;
+        for (index, place, version, stored) in &mut acknowledged {
+            let is_covered = |stored: &Stored| stored.version >= *version && place.offset < stored.end;
+            outcomes[*index] = stored.wait_for(is_covered).await.map_or(Outcome::Lost, |_| Outcome::Applied);
+        }
+        for (_, place, ..) in acknowledged {
+            if let Some(owned) = member.state.lock().owned.get_mut(&place.partition) {
+                owned.unconfirmed.remove(&place.lease_id);
             }
         }
         outcomes

@@ -1,7 +1,7 @@
 //! The thread that reads records and the group's events.
 //!
 //! Each partition has its own queue in librdkafka, which stops fetching when that is full. So a partition is paused by not
-//! reading it, and there is no paused state that could discard records or outlast a rebalance.
+//! reading it, and we keep no paused state there that could discard records or outlast a rebalance.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use brimful_broker::limits::CALL_TIMEOUT;
-use brimful_broker::{Error, Result};
+use brimful_broker::{Error, ErrorKind, Result};
 use rdkafka::consumer::Consumer;
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -157,8 +157,24 @@ impl Fetcher {
             end.into_iter().for_each(|end| owned.partition.pass(end));
         }
         self.member.changed.notify_waiters();
-        event.into_iter().for_each(|error| self.on_error(error));
+        if let Some(error) = event {
+            let truncated_at = self.consumer.context().truncated_at.lock().take();
+            truncated_at.into_iter().for_each(|end| self.rewind(number, end));
+            self.on_error(error);
+        }
         true
+    }
+
+    /// The partition may already have grown past our offset again, so taking it over would notice nothing.
+    fn rewind(&self, number: i32, end: i64) {
+        let (queue, mut state) = (&*self.member.address.queue, self.member.state.lock());
+        state.owned.entry(number).and_modify(|owned| owned.partition.truncate(end));
+        let problem = format!(
+            "Kafka dropped the records of partition {number} of topic {queue:?} from offset {end} on, so it is read again \
+             from there; turn `unclean.leader.election.enable` off"
+        );
+        tracing::error!(queue, partition = number, "{problem}");
+        state.report(Error::new(ErrorKind::NotFound, problem));
     }
 
     /// `None` for a record of ours that is not for this group.
@@ -184,11 +200,6 @@ impl Fetcher {
             _ if matches!(error, KafkaError::PartitionEOF(_)) => {}
             Some(RDKafkaErrorCode::AutoOffsetReset | RDKafkaErrorCode::OffsetOutOfRange) => {
                 self.rejoin("a partition no longer has the next offset");
-            }
-            Some(RDKafkaErrorCode::LogTruncation) => {
-                let problem = self.member.failed("keep all the records of", error, &self.consumer);
-                self.member.report(problem);
-                self.rejoin("a partition was cut short");
             }
             Some(RDKafkaErrorCode::AllBrokersDown) => {
                 self.member.state.lock().failure = Some(self.member.failed("serve", error, &self.consumer));

@@ -1,9 +1,10 @@
 //! Takes partitions over and hands them over.
 //!
-//! librdkafka waits for our answer to a rebalance, and sends heartbeats meanwhile. So the answer is given in steps between
-//! reads, and the partitions that stay are not held up.
+//! librdkafka waits for our answer to a rebalance, and sends heartbeats meanwhile. It fetches nothing in that time, but the
+//! answer is given in steps between reads, so what the other partitions have read ahead still runs.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
@@ -20,7 +21,11 @@ use super::state::Owned;
 use super::{GroupConsumer, start};
 use crate::client::Context;
 use crate::cluster::{commits_of, list_of};
+use crate::errors::truncated_at;
 use crate::partition::Partition;
+
+/// Stands in for the offsets of a partition whose leader does not answer. Reading it later reports an offset that is gone.
+const ANY_OFFSETS: Range<i64> = 0..i64::MAX;
 
 /// A change of assignment that librdkafka has asked for.
 pub(super) struct Change {
@@ -48,6 +53,8 @@ pub(super) struct GroupContext {
     /// librdkafka asks for the next change only once the last is answered.
     changes: Mutex<VecDeque<Change>>,
     is_closing: AtomicBool,
+    /// Set by the poll that gives the error, and so of that poll's partition.
+    pub truncated_at: Mutex<Option<i64>>,
 }
 
 impl ClientContext for GroupContext {
@@ -56,6 +63,7 @@ impl ClientContext for GroupContext {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
+        *self.truncated_at.lock() = truncated_at(reason);
         self.base.error(error, reason);
     }
 }
@@ -104,10 +112,16 @@ impl Fetcher {
         if !partitions.is_empty() {
             let commits = commits_of(&self.consumer, topic, partitions);
             let commits = commits.map_err(|error| member.failed("read the offsets of", error, &self.consumer))?;
-            for (number, held) in member.cluster.ranges(topic, partitions)? {
-                let first = self.first_offsets.get(&number).copied();
-                let found = start::resume(&member.address, number, commits.get(&number), first, &held);
-                let offset = Offset::Offset(found.as_ref().map_or(held.end, |(progress, _)| progress.offset));
+            // This refreshes the client's metadata, which may be older than a partition.
+            member.cluster.partitions(topic)?;
+            // The other partitions must not wait for one that is offline.
+            let ranges = member.cluster.answered_ranges(topic, partitions).map_err(|error| member.report(error));
+            let ranges = ranges.unwrap_or_default();
+            for &number in partitions {
+                let (first, held) =
+                    (self.first_offsets.get(&number).copied(), ranges.get(&number).unwrap_or(&ANY_OFFSETS));
+                let found = start::resume(&member.address, number, commits.get(&number), first, held);
+                let offset = found.as_ref().map_or(Offset::End, |(progress, _)| Offset::Offset(progress.offset));
                 let set = list.set_partition_offset(topic, number, offset);
                 set.map_err(|error| member.failed("seek in", error, &self.consumer))?;
                 self.split_queue(number)?;

@@ -1,6 +1,6 @@
 //! The partitions that a member owns, and how its group stands.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use brimful_broker::{CancellationToken, Error};
@@ -29,6 +29,8 @@ pub(crate) struct Stored {
 pub(crate) struct Owned {
     pub partition: Partition,
     pub stored: watch::Sender<Stored>,
+    /// Under `ack: before`, the leases whose acknowledgement waits for a commit, each with the version that has it.
+    pub unconfirmed: HashMap<u64, u64>,
     /// Set while the partition is being handed over. After this time its leases are no longer extended.
     pub revoked_until: Option<Instant>,
     /// Why it is paused, since when, and whether that has been logged.
@@ -37,7 +39,8 @@ pub(crate) struct Owned {
 
 impl Owned {
     pub fn new(partition: Partition) -> Self {
-        Self { partition, stored: watch::Sender::default(), revoked_until: None, pause: None }
+        let (stored, unconfirmed) = Default::default();
+        Self { partition, stored, unconfirmed, revoked_until: None, pause: None }
     }
 
     pub fn is_stored(&self) -> bool {

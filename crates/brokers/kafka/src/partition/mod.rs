@@ -92,6 +92,8 @@ pub(crate) struct Partition {
     /// What the previous owner recorded of the offsets that have yet to be read.
     inherited: VecDeque<Run>,
     lost: u64,
+    /// Kafka has dropped the records from here on, and gives their offsets to new ones.
+    truncated_at: Option<i64>,
     leased: usize,
     /// No lease ends before this.
     first_expiry: Option<Instant>,
@@ -315,6 +317,12 @@ impl Partition {
         }
     }
 
+    /// Has the next owner read again from `end`, whatever has finished beyond it.
+    pub fn truncate(&mut self, end: i64) {
+        self.truncated_at = Some(end);
+        self.version += 1;
+    }
+
     /// The offset and the runs, as of one moment.
     pub fn progress(&self, now: Instant) -> Progress {
         let first = self.first_unfinished();
@@ -330,6 +338,6 @@ impl Partition {
         for run in &self.inherited {
             progress.push(run.end, run.unfinished.map(|state| Unfinished { is_leased: false, ..state }));
         }
-        progress
+        self.truncated_at.map(|end| progress.cut_at(end)).unwrap_or(progress)
     }
 }

@@ -30,6 +30,20 @@ fn stored(partition: &Partition) -> Progress {
 }
 
 #[test]
+fn offsets_that_kafka_has_truncated_are_unfinished_again() {
+    let mut partition = Partition::resume(Progress::at(0));
+    (0..10).for_each(|offset| partition.add(message(offset, None)));
+    for one in take(&mut partition, 10, 1).iter().filter(|one| one.message.offset != 4) {
+        partition.end(one.message.offset, one.lease_id, End::Finished);
+    }
+    for (end, first_unfinished, unfinished) in [(10, 4, 1), (7, 4, 4), (2, 2, 8)] {
+        partition.truncate(end);
+        let progress = stored(&partition);
+        assert_eq!((progress.offset, progress.count(10, |_| true)), (first_unfinished, unfinished));
+    }
+}
+
+#[test]
 fn a_partition_stops_before_its_metadata_overflows_and_goes_on_afterwards() {
     let mut partition = Partition::resume(Progress::at(0));
     (0..20_000).for_each(|offset| partition.add(message(offset, Some((offset % 4) as u8))));
