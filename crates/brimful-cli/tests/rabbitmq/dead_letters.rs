@@ -1,6 +1,7 @@
 //! Dead-letter queues that others declared, and stored formats.
 
 use brimful::{ErrorKind, Failure, Selection};
+use brimful_testbed::eventually;
 use lapin::BasicProperties;
 use lapin::options::{BasicGetOptions, BasicRejectOptions};
 
@@ -30,6 +31,24 @@ async fn listing_never_uses_up_a_dead_letter_queue_s_delivery_limit() {
     }
     assert_eq!(queue.redrive(Selection::All).await, Ok(3));
     rabbit.reaches(&rabbit.name, 3).await;
+}
+
+#[tokio::test]
+async fn listing_a_full_dead_letter_queue_drops_nothing() {
+    let rabbit = Fixture::new().await;
+    rabbit.declare(&rabbit.name, &[]).await;
+    rabbit.declare(&rabbit.dead_name, &with_low_delivery_limit()).await;
+    let queue = rabbit.queue().await;
+    make_dead_letters(&queue, 5).await;
+    let policy = r#"{"max-length": 2, "overflow": "reject-publish"}"#;
+    rabbit.server.control(&["set_policy", &rabbit.name, &format!("^{}", rabbit.dead_name), policy]);
+    eventually("the policy applies", async || queue.dead_letters(1, None).await.is_err()).await;
+    for _ in 0..5 {
+        assert_eq!(queue.dead_letters(1, None).await.unwrap_err().kind(), ErrorKind::Full);
+        rabbit.reaches(&rabbit.dead_name, 5).await;
+    }
+    assert_eq!(queue.redrive(Selection::All).await, Ok(5));
+    assert!(queue.dead_letters(1, None).await.unwrap().messages.is_empty());
 }
 
 #[tokio::test]

@@ -49,6 +49,23 @@ async fn a_lost_connection_stops_its_handlers_long_before_their_renewal() {
 }
 
 #[tokio::test]
+async fn a_lost_connection_stops_the_handlers_of_a_paused_consumer_too() {
+    let rabbit = Fixture::new().await;
+    let relay = Relay::start(rabbit.server.port());
+    let queue = rabbit.queue_at(&RabbitMq::url_at(relay.port())).await.with_create(true);
+    publish_numbers(&queue, 2).await;
+    let (consumer, mut runs) = consumer(&queue);
+    let subscription = consumer.concurrency(1).prefetch(5).start().await.unwrap();
+    let mut first = runs.next().await;
+    rabbit.reaches(&rabbit.name, 0).await;
+    subscription.pause();
+    // The other message comes back once the channel has no consumer.
+    rabbit.reaches(&rabbit.name, 1).await;
+    relay.cut();
+    first.is_stopped().await;
+}
+
+#[tokio::test]
 async fn a_silent_consumer_s_messages_go_to_another_after_about_a_lease() {
     let rabbit = Fixture::new().await;
     let (direct, relay) = (rabbit.queue().await.with_create(true), Relay::start(rabbit.server.port()));

@@ -78,7 +78,7 @@ print(json.dumps([it.type, it.content_type, it.delivery_mode, it.headers, json.l
 }
 
 #[tokio::test]
-async fn bytes_that_are_not_text_in_a_name_or_a_property_hold_up_nothing() {
+async fn bytes_that_are_not_text_and_deeply_nested_headers_hold_up_nothing() {
     let (rabbit, receiver) = (Fixture::new().await, Receiver::accepting().await);
     let project = rabbit.project(&routes(&receiver, &["Known"]));
     let send = r#"channel.queue_declare(name, durable=True)
@@ -87,6 +87,8 @@ channel.exchange_declare(name, 'fanout')
 channel.queue_bind(name, name)
 for kind in ['Known', 'Odd']:
     headers = {'a': [1, {b'\xff': 2**40}], b'n\xfe': b'\xff'}
+    for _ in range(50):
+        headers['deep'] = {'a': [headers.get('deep')]}
     it = pika.BasicProperties(type=kind, headers=headers, priority=1, correlation_id=b'c\x00\xc3', timestamp=5, app_id=b'\x80')
     channel.basic_publish(name, b'k\xff', b'1', it)
 print(0)"#;

@@ -139,3 +139,19 @@ async fn a_deleted_delay_queue_is_an_error_and_is_made_again() {
     publish().await.unwrap();
     rabbit.take(&rabbit.name).await;
 }
+
+#[tokio::test]
+async fn a_dead_letter_policy_that_covers_the_delay_queues_changes_no_wait() {
+    const WAIT: Duration = Duration::from_millis(300);
+    let rabbit = Fixture::new().await;
+    let policy = r#"{"dead-letter-exchange": "amq.direct", "dead-letter-routing-key": "dead"}"#;
+    rabbit.server.control(&["set_policy", &rabbit.name, &format!("^{}", rabbit.name), policy]);
+    let queue = rabbit.queue().await.with_create(true);
+    publish_numbers(&queue, 1).await;
+    let (consumer, mut runs) = consumer(&queue);
+    let _subscription = consumer.start().await.unwrap();
+    let (first, began) = (runs.next().await, Instant::now());
+    first.fail(Failure::retry_after(WAIT, "not yet"));
+    assert_eq!(runs.next().await.is(), ("0", 2));
+    assert!(began.elapsed() >= WAIT);
+}

@@ -7,6 +7,7 @@ use compact_str::CompactString;
 use lapin::BasicProperties;
 use lapin::types::{AMQPValue, ShortString, is_sendable_short_string};
 
+use crate::delays;
 use crate::record::{self, DEATH_HEADER, RECORD_HEADER, Record};
 use crate::stored::Stored;
 use crate::values::text;
@@ -22,6 +23,7 @@ pub(crate) fn is_rabbitmq_s(name: &str) -> bool {
     matches!(name, "CC" | "BCC" | "x-death" | "x-delivery-count" | "x-acquired-count")
         || name.starts_with("x-first-death-")
         || name.starts_with("x-last-death-")
+        || name.starts_with(delays::HEADER_PREFIX)
 }
 
 fn is_reserved(name: &str) -> bool {
@@ -123,7 +125,17 @@ mod tests {
     use super::*;
 
     fn name() -> impl Strategy<Value = String> {
-        let special = ["CC", "x-death", RECORD_HEADER, KEY_HEADER, DEATH_HEADER, "type", "kind", SPRING_TYPE_HEADER];
+        let special = [
+            "CC",
+            "brimful-delay-25ms",
+            "x-death",
+            RECORD_HEADER,
+            KEY_HEADER,
+            DEATH_HEADER,
+            "type",
+            "kind",
+            SPRING_TYPE_HEADER,
+        ];
         prop_oneof![
             prop::sample::select(special.to_vec()).prop_map(String::from),
             "[ab\\x00]{1,2}",

@@ -53,6 +53,13 @@ impl Batch {
     }
 }
 
+/// What one scan leaves for the next.
+#[derive(Default)]
+pub(crate) struct Scans {
+    /// The depth at which the dead-letter queue last refused to take its messages again.
+    full_at: Option<u64>,
+}
+
 /// One pass over what the dead-letter queue held at its start. If it is dropped, RabbitMQ puts back what it holds.
 pub(crate) struct Scan<'a> {
     queue: &'a Queue,
@@ -65,13 +72,15 @@ pub(crate) struct Scan<'a> {
     /// Putting a message back counts towards a delivery limit, so that looking would in the end drop it. Where there may be
     /// a limit, what is to stay is published again instead, and gathers here.
     to_rotate: Option<Batch>,
-    _turn: tokio::sync::MutexGuard<'a, ()>,
+    /// The queue's depth, once the first reply has told.
+    depth: u64,
+    scans: tokio::sync::MutexGuard<'a, Scans>,
 }
 
 impl<'a> Scan<'a> {
     /// `None` if there is no dead-letter queue.
     pub async fn open(queue: &'a Queue, address: &'a Address) -> Result<Option<Self>> {
-        let (_turn, server) = (queue.scanning.lock().await, &queue.server);
+        let (scans, server) = (queue.scanning.lock().await, &queue.server);
         if !queue.has_dead_letter_queue().await? {
             return Ok(None);
         }
@@ -83,10 +92,26 @@ impl<'a> Scan<'a> {
         }
         let connection = server.control.connection.get().await?;
         let channel = connection.channel().await?;
-        Ok(Some(Self { queue, address, connection, channel, tags: Tags::default(), left: None, to_rotate, _turn }))
+        Ok(Some(Self {
+            queue,
+            address,
+            connection,
+            channel,
+            tags: Tags::default(),
+            left: None,
+            to_rotate,
+            depth: 0,
+            scans,
+        }))
     }
 
     pub async fn sample(mut self, limit: usize) -> Result<Vec<DeadLetter>> {
+        let name = &self.queue.dead_letter_queue;
+        if self.scans.full_at.is_some() && self.queue.server.depth(name).await? >= self.scans.full_at {
+            let problem = format!("queue {name:?} is full, so a listing would use up its messages' delivery limit");
+            return Err(Error::new(ErrorKind::Full, format!("{problem}; redrive or delete them all")));
+        }
+        self.scans.full_at = None;
         let (mut letters, mut bytes, mut skipped) = (Vec::new(), 0, 0);
         while letters.len() < limit.min(MAX_SAMPLE)
             && bytes < BYTES_PER_CALL
@@ -137,6 +162,7 @@ impl<'a> Scan<'a> {
         }
         let get = self.channel.basic_get(self.queue.dead_letter_queue.as_str().into(), BasicGetOptions::default());
         let Some(got) = self.connection.call(get).await? else { return Ok(None) };
+        self.depth = self.depth.max(u64::from(got.message_count) + 1);
         self.left = Some(self.left.map_or(got.message_count, |left| left - 1));
         self.tags.delivered(got.delivery.delivery_tag);
         Ok(Some(Stored::new(got.delivery).with_stable_id()))
@@ -170,6 +196,9 @@ impl<'a> Scan<'a> {
         let Some(messages) = self.to_rotate.as_mut().map(Batch::take) else { return Ok(()) };
         let copies = messages.iter().map(|message| (message.copy_in_place(), message.body.clone())).collect();
         let results = self.queue.send_dead_letters(copies).await;
+        if results.iter().any(|result| result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full)) {
+            self.scans.full_at = Some(self.depth);
+        }
         self.acknowledge(&messages, results).await.map(drop)
     }
 

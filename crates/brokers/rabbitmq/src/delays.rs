@@ -1,10 +1,12 @@
 //! Delays with no plugin.
 //!
 //! RabbitMQ expires only the message at the head of a queue, so all that wait in one queue must wait equally long. A queue
-//! therefore gets levels: delay queues of 25 ms, 50 ms, 100 ms and so on. A wait is written in binary in the routing key.
-//! Each level's exchange gives a message to its queue if its bit is set, and otherwise to the next exchange down, where
-//! the queue also sends what expires. The lowest level leads to the queue itself, which needs no binding for that.
+//! therefore gets levels: delay queues of 25 ms, 50 ms, 100 ms and so on. A message has a header for each level that
+//! its wait is the sum of. Each level's exchange gives a message to its queue if it has that header, and otherwise to the next
+//! exchange down, where the queue also sends what expires. The lowest level leads to the queue itself, which needs no
+//! binding for that. The routing key would not do for the wait, since a dead-letter policy may replace it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use brimful_broker::{Error, ErrorKind, Result};
@@ -15,6 +17,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::arguments::{Arguments, DEAD_LETTER_EXCHANGE};
+use crate::publisher::Parcel;
+use crate::queue::Delayed;
 use crate::server::Server;
 
 const UNIT: Duration = Duration::from_millis(25);
@@ -27,6 +31,11 @@ const ROUNDING_DIVISOR: u64 = 16;
 const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 /// The most that a level adds to its queue's name.
 pub(crate) const SUFFIX_BYTES: usize = "-delay-214748364800ms".len();
+pub(crate) const HEADER_PREFIX: &str = "brimful-delay-";
+
+fn header_of(level: u32) -> (ShortString, AMQPValue) {
+    (format!("{HEADER_PREFIX}{}ms", UNIT.as_millis() << level).into(), true.into())
+}
 
 /// A wait as a number of units. It is odd, since only the lowest level leads to the queue.
 fn units_of(wait: Duration) -> u64 {
@@ -64,11 +73,15 @@ impl Delays {
         format!("{}-delay-{}ms", self.queue, UNIT.as_millis() << level)
     }
 
-    /// The exchange and the routing key. The levels must have been prepared for at least this wait.
-    pub fn route(&self, wait: Duration) -> (ShortString, ShortString) {
+    /// The levels must have been prepared for at least this wait.
+    pub fn route(&self, Delayed { properties, body, wait }: Delayed) -> Parcel {
         let (units, levels) = (units_of(wait), levels_for(wait));
-        let bits: Vec<_> = (0..levels).map(|level| if units >> level & 1 == 1 { "1" } else { "0" }).collect();
-        (self.name(levels - 1).into(), bits.join(".").into())
+        let mut headers = properties.headers().clone().unwrap_or_default();
+        for (name, value) in (0..levels).filter(|level| units >> level & 1 == 1).map(header_of) {
+            headers.insert(name, value);
+        }
+        let exchange = self.name(levels - 1).into();
+        Parcel { exchange, ..Parcel::to_queue(&self.queue, properties.with_headers(headers), body) }
     }
 
     /// Declares the levels that waits up to this long need.
@@ -122,13 +135,13 @@ impl Delays {
             return Err(Error::new(ErrorKind::Conflict, "another queue has that name; rename one of the two"));
         }
         let lent = server.control.take().await?;
-        let (name, pattern) = (ShortString::from(name), format!("{}1.#", "*.".repeat(level as usize)));
+        let name = ShortString::from(name);
         let durable = ExchangeDeclareOptions { durable: true, ..ExchangeDeclareOptions::default() };
         lent.connection
-            .call(lent.channel.exchange_declare(name.clone(), ExchangeKind::Topic, durable, otherwise))
+            .call(lent.channel.exchange_declare(name.clone(), ExchangeKind::Headers, durable, otherwise))
             .await?;
-        let (options, none) = (QueueBindOptions::default(), FieldTable::default());
-        lent.connection.call(lent.channel.queue_bind(name.clone(), name, pattern.into(), options, none)).await?;
+        let (options, wanted) = (QueueBindOptions::default(), BTreeMap::from([header_of(level)]).into());
+        lent.connection.call(lent.channel.queue_bind(name.clone(), name, "".into(), options, wanted)).await?;
         lent.put_back();
         Ok(())
     }

@@ -17,9 +17,10 @@ const METHOD: u8 = 1;
 const CONTENT_HEADER: u8 = 2;
 const BODY: u8 = 3;
 const HEARTBEAT: u8 = 8;
-/// lapin refuses a larger frame, and tables that are nested deeper.
+/// lapin refuses a larger frame.
 const MAX_FRAME_BYTES: usize = 16 * 1024 * 1024;
-const MAX_DEPTH: usize = 64;
+/// It also refuses tables and lists that are nested twice as deep. So from here on they become bytes, which have the same layout.
+const MAX_DEPTH: usize = 32;
 /// The class and the method of `basic.deliver` and of `basic.get-ok`.
 const DELIVER: [u8; 4] = [0, 60, 0, 60];
 const GET_OK: [u8; 4] = [0, 60, 0, 71];
@@ -164,6 +165,9 @@ impl<'a> Cursor<'a> {
     }
 
     fn value(&mut self, depth: usize) -> Option<()> {
+        if let Some(kind @ (b'F' | b'A')) = self.0.first_mut().filter(|_| depth >= MAX_DEPTH) {
+            *kind = b'x';
+        }
         match self.array()? {
             [b'V'] => {}
             [b't' | b'b' | b'B'] => self.skip(1)?,
@@ -172,8 +176,8 @@ impl<'a> Cursor<'a> {
             [b'D'] => self.skip(5)?,
             [b'l' | b'L' | b'd' | b'T'] => self.skip(8)?,
             [b'S' | b'x'] => self.long().map(drop)?,
-            [b'F'] if depth < MAX_DEPTH => self.long()?.table(depth + 1),
-            [b'A'] if depth < MAX_DEPTH => {
+            [b'F'] => self.long()?.table(depth + 1),
+            [b'A'] => {
                 let mut items = self.long()?;
                 while items.value(depth + 1).is_some() {}
             }

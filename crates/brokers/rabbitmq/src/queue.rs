@@ -10,6 +10,7 @@ use lapin::BasicProperties;
 use tokio::time::Instant;
 
 use crate::arguments::Arguments;
+use crate::dead_letters::Scans;
 use crate::delays::{Delays, SUFFIX_BYTES};
 use crate::errors::no_queue;
 use crate::publisher::Parcel;
@@ -54,7 +55,7 @@ pub(crate) struct Queue {
     /// What this connection's consumers have not acknowledged. RabbitMQ's count of a queue leaves that out.
     pub unacknowledged: AtomicUsize,
     /// One reader of dead letters hides them from another, so they take turns.
-    pub scanning: tokio::sync::Mutex<()>,
+    pub scanning: tokio::sync::Mutex<Scans>,
     is_created: AtomicBool,
 }
 
@@ -71,7 +72,7 @@ impl Queue {
             let rule = format!("must name another queue, in 1 to {MAX_NAME_BYTES} bytes");
             return Err(Error::settings(format!("queue {name:?}: `dead_letter_queue` {rule}")));
         }
-        let (delays, unacknowledged, scanning, is_created) = (Delays::new(name), 0.into(), ().into(), false.into());
+        let (delays, (unacknowledged, scanning, is_created)) = (Delays::new(name), Default::default());
         Ok(Self { server, settings, dead_letter_queue, delays, unacknowledged, scanning, is_created })
     }
 
@@ -118,10 +119,7 @@ impl Queue {
         let waited = began.elapsed();
         let address = |Delayed { properties, body, wait }| match wait.saturating_sub(waited) {
             Duration::ZERO => Ok(Parcel::to_queue(self.name(), properties, body)),
-            wait => prepared.clone().map(|()| {
-                let (exchange, routing_key) = self.delays.route(wait);
-                Parcel { exchange, routing_key, properties, body }
-            }),
+            wait => prepared.clone().map(|()| self.delays.route(Delayed { properties, body, wait })),
         };
         let mut results = self.server.publisher.send(messages.into_iter().map(address).collect(), spare_bytes).await;
         for error in results.iter_mut().filter_map(|result| result.as_mut().err()) {

@@ -121,7 +121,7 @@ async fn check_order(queue: &Queue) -> Result<()> {
         Some(_) => {}
         None => tracing::warn!(
             queue = name,
-            "cannot check this queue's arguments, which takes the permission to configure it. Order per key needs a single \
+            "cannot check this queue's arguments, which takes the permission to configure it and a short name. Order per key needs a single \
              active consumer, and either no delivery limit or a dead-letter exchange; make sure that it has them"
         ),
     }

@@ -77,6 +77,14 @@ impl Session {
         self.state.lock().end.is_some()
     }
 
+    /// While the channel has no consumer, nothing else would notice.
+    pub fn end_if_disconnected(&self) {
+        if !self.connection.is_open() || !self.channel.status().connected() {
+            let queue = self.member.queue.name();
+            self.end(Some(Error::unavailable(format!("RabbitMQ closed the channel of queue {queue:?}; see its log"))));
+        }
+    }
+
     /// Drops the connection. A consumer that was cancelled first would let the next active one overtake what is held here.
     pub fn end(&self, error: Option<Error>) {
         self.mark_ended(error);

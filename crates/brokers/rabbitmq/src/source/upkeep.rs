@@ -27,6 +27,10 @@ enum Chore {
 pub(super) async fn run(session: Arc<Session>) {
     while !session.has_ended() {
         sleep(INTERVAL).await;
+        // A consumer's reader learns the cause too, so it goes first.
+        if !session.state.lock().credit.is_consuming() {
+            session.end_if_disconnected();
+        }
         let now = Instant::now();
         let expired = session.state.lock().inbox.take_expired(now, now + CALL_TIMEOUT);
         session.settle_alike(expired, &Verdict::retry(Duration::ZERO)).await;
