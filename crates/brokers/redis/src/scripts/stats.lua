@@ -98,8 +98,8 @@ local function count_items()
   end
 end
 
--- When the oldest of the messages that were copied to the side keys was published. No set is in that order, so this looks
--- at the two ends of each.
+-- When the oldest of the messages that were copied to the side keys was published. No set is in that order, so this
+-- looks at the two ends of each.
 local function oldest_copy()
   local oldest = math.huge
   local function look_at(set, time_of)
