@@ -1,8 +1,7 @@
 //! Offsets that retention, an operator or a newer release has changed.
 
 use brimful::{ErrorKind, Message, Raw, Start};
-use brimful_testbed::eventually;
-use rdkafka::admin::{AdminOptions, NewPartitions};
+use rdkafka::admin::AdminOptions;
 
 use crate::support::{LONG, Log, Topic, depths_become, publish, sorted, stats_become};
 
@@ -77,9 +76,7 @@ async fn a_partition_that_is_added_later_is_read_from_its_start_even_by_a_group_
     let queue = topic.queue().await;
     publish(&queue, [100], 1).await;
     log.consumer(&queue).start_from(Start::Latest).start().await.unwrap().drain(LONG).await;
-    let admin = topic.admin();
-    admin.create_partitions([&NewPartitions::new(&topic.name, 4)], &AdminOptions::new()).await.unwrap();
-    eventually("it is added", async || admin.inner().fetch_watermarks(&topic.name, 3, LONG).is_ok()).await;
+    topic.grow_to(4).await;
     publish(&topic.queue().await, 0..20, 20).await;
     let _running = log.consumer(&queue).start_from(Start::Latest).start().await.unwrap();
     stats_become(&queue, |stats| stats.ready == Some(0) && stats.in_flight == Some(0)).await;
@@ -102,9 +99,7 @@ async fn a_running_server_takes_over_partitions_that_were_added_after_it_started
     let _first = incidents.watching(log.consumer(&queue)).start().await.unwrap();
     publish(&queue, [100], 1).await;
     log.next().await;
-    let admin = topic.admin();
-    admin.create_partitions([&NewPartitions::new(&topic.name, 4)], &AdminOptions::new()).await.unwrap();
-    eventually("it is added", async || admin.inner().fetch_watermarks(&topic.name, 3, LONG).is_ok()).await;
+    topic.grow_to(4).await;
     // The first server's connection must not learn of them in any other way.
     let other = topic.queue().await;
     publish(&other, 0..20, 20).await;

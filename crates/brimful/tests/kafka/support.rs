@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use brimful::{Consumer, Context, Message, Queue, Stats};
 use brimful_testbed::{Kafka, eventually, in_time};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
@@ -21,11 +21,24 @@ impl Topic {
         let topic = Self { name: format!("test-{:x}", fastrand::u64(..)) };
         let new = NewTopic::new(&topic.name, partitions, TopicReplication::Fixed(1));
         let new = settings.iter().fold(new, |new, (name, value)| new.set(name, value));
-        let admin = topic.admin();
-        admin.create_topics([&new], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
-        let has_leader = |number| admin.inner().fetch_watermarks(&topic.name, number, LONG).is_ok();
-        eventually("the topic has leaders", async || (0..partitions).all(has_leader)).await;
+        topic.admin().create_topics([&new], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        topic.has_leaders(partitions).await;
         topic
+    }
+
+    pub async fn grow_to(&self, partitions: i32) {
+        let new = NewPartitions::new(&self.name, partitions as usize);
+        self.admin().create_partitions([&new], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        self.has_leaders(partitions).await;
+    }
+
+    async fn has_leaders(&self, partitions: i32) {
+        let admin = self.admin();
+        let has_leader = |number| admin.inner().fetch_watermarks(&self.name, number, LONG).is_ok();
+        // Only the first of these calls replaces metadata that is out of date.
+        let all =
+            async || admin.inner().fetch_metadata(Some(&self.name), LONG).is_ok() && (0..partitions).all(has_leader);
+        eventually("the topic has leaders", all).await;
     }
 
     pub async fn queue(&self) -> Queue {
