@@ -36,7 +36,9 @@ async fn a_planned_failover_is_followed(kind: Kind) {
     let recorder = Recorder::on(&queue).await;
     set.wait_for_replica();
     set.sentinel.call(&["SENTINEL", "FAILOVER", Sentinel::NAME]);
-    crate::support::eventually("the promotion", async || set.replica.info("role") == "master").await;
+    // The promotion cuts the replica's clients off, so the sentinel is asked instead.
+    let promoted = format!(":{},", set.replica.port());
+    crate::support::eventually("the promotion", async || set.sentinel.info("master0").contains(&promoted)).await;
     kind.add(&set.replica, "promoted");
     recorder.sees("promoted").await;
     publish_with_retries(&queue, "after").await;
