@@ -31,7 +31,7 @@ pub struct Capabilities {
     pub tracking: bool,
     /// A listing of dead letters is one sample, and cannot be paged through.
     pub samples_dead_letters: bool,
-    /// A dead letter can be [redriven with another body](crate::Backend::redrive_with_body).
+    /// A dead letter can be [redriven with another body](crate::Inspector::redrive_with_body).
     pub corrects_dead_letters: bool,
     /// A group can [start after an id](crate::Start::After).
     pub starts_after_id: bool,
