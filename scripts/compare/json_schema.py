@@ -97,6 +97,9 @@ def of_one_type(narrow: Schema, wide: Schema, direction: Direction, at: str) -> 
     for keyword in sorted(wide.keys() - STRUCTURE):
         if keyword == "patternProperties" and is_input and only_adds_names(old, new):
             continue
+        # A limit says nothing about null.
+        if keyword in LOWER_LIMITS | UPPER_LIMITS and narrow.get("type") == "null":
+            continue
         if keyword not in narrow or not implies(keyword, narrow[keyword], wide[keyword]):
             yield f"{at}: `{keyword}` was {old.get(keyword, 'unset')}, and is now {new.get(keyword, 'unset')}"
     if is_input and "enum" in new and ("enum" not in old or any(value not in new["enum"] for value in old["enum"])):

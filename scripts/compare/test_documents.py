@@ -42,6 +42,7 @@ SCHEMAS: dict[str, tuple[Json, Json, str, str]] = {
     "minimum raised": (NUMBER | {"minimum": 0}, NUMBER | {"minimum": 1}, "`minimum` was 0, and is now 1", ""),
     "maximum raised": (NUMBER | {"maximum": 1}, NUMBER | {"maximum": 2}, "", "`maximum` was 1, and is now 2"),
     "limit added": (TEXT, TEXT | {"maxLength": 9}, "`maxLength` was unset", ""),
+    "limit beside null": ({"type": "null"}, {"type": ["array", "null"], "maxItems": 9}, "", "may now be array"),
     "pattern rewritten": (TEXT | {"pattern": "a"}, TEXT | {"pattern": "b"}, "`pattern`", "`pattern`"),
     "pattern extended": (TEXT | {"pattern": "a"}, TEXT | {"pattern": "a|b"}, "", "`pattern`"),
     "enum value added": (TEXT | {"enum": ["a"]}, TEXT | {"enum": ["a", "b"]}, "", ""),
