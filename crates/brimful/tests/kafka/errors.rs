@@ -84,3 +84,11 @@ async fn a_partition_without_a_leader_holds_up_no_other() {
     handled.extend(log.take(19).await);
     assert_eq!((sorted(handled), running.counts().lost), ((0..20).collect(), 0));
 }
+
+#[tokio::test]
+async fn depths_wait_for_a_coordinator_that_is_not_ready() {
+    let (mock, queue) = on_mock().await;
+    publish(&queue, [0], 1).await;
+    mock.request_errors(RDKafkaApiKey::OffsetFetch, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_COORDINATOR; 4]);
+    assert_eq!(queue.stats().await.unwrap().ready, Some(1));
+}

@@ -20,6 +20,8 @@ use crate::url::Url;
 
 /// While connecting, a refused login is looked for this often.
 const CONNECT_STEP: Duration = Duration::from_millis(200);
+/// A cluster's first group has to wait while Kafka makes the topic for offsets.
+const COORDINATOR_POLL: Duration = Duration::from_millis(100);
 /// A client can ask for only one group's offsets. Past this many, they are all dropped.
 const MAX_GROUP_READERS: usize = 32;
 
@@ -135,8 +137,19 @@ pub(crate) fn commits_of<C: ConsumerContext>(
     topic: &str,
     partitions: &[i32],
 ) -> KafkaResult<BTreeMap<i32, Commit>> {
-    let mut commits = BTreeMap::new();
-    for one in consumer.committed_offsets(list_of(topic, partitions), TIMEOUT)?.elements() {
+    use RDKafkaErrorCode::{CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator};
+    let (began, mut commits) = (Instant::now(), BTreeMap::new());
+    let list = loop {
+        match consumer.committed_offsets(list_of(topic, partitions), TIMEOUT) {
+            Err(KafkaError::MetadataFetch(CoordinatorLoadInProgress | CoordinatorNotAvailable | NotCoordinator))
+                if began.elapsed() < TIMEOUT =>
+            {
+                std::thread::sleep(COORDINATOR_POLL);
+            }
+            answer => break answer?,
+        }
+    };
+    for one in list.elements() {
         one.error()?;
         if let Offset::Offset(offset) = one.offset() {
             // The client panics on another consumer's metadata if that is not UTF-8.

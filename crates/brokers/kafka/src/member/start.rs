@@ -2,19 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use brimful_broker::{Address, Error, ErrorKind, Result, Start};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
 use super::committer::{Snapshot, commit};
 use super::{GroupConsumer, Member};
-use crate::client::TIMEOUT;
 use crate::cluster::{Commit, commits_of};
 use crate::progress::{MAX_BYTES, Progress};
-
-/// A cluster's first group has to wait while Kafka makes the topic for offsets.
-const COORDINATOR_POLL: Duration = Duration::from_millis(100);
 
 /// Where each partition starts if the group has never read this topic. Otherwise it is empty, so that a partition that is
 /// added later is read from its beginning.
@@ -24,23 +19,11 @@ pub(super) fn first_offsets(member: &Member, consumer: &GroupConsumer) -> Result
     if partitions.is_empty() {
         return Err(Error::new(ErrorKind::NotFound, format!("Kafka no longer has the topic {topic:?}; create it")));
     }
-    let began = Instant::now();
-    let commits = loop {
-        use RDKafkaErrorCode::{CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator};
-        match commits_of(consumer, topic, &partitions) {
-            Err(KafkaError::MetadataFetch(CoordinatorLoadInProgress | CoordinatorNotAvailable | NotCoordinator))
-                if began.elapsed() < TIMEOUT =>
-            {
-                std::thread::sleep(COORDINATOR_POLL);
-            }
-            Ok(commits) => break commits,
-            Err(error) => {
-                // The cause is among the events, which nothing polls yet.
-                while consumer.poll(Duration::from_millis(1)).is_some() {}
-                return Err(member.failed("read the offsets of", error, consumer));
-            }
-        }
-    };
+    let commits = commits_of(consumer, topic, &partitions).map_err(|error| {
+        // The cause is among the events, which nothing polls yet.
+        while consumer.poll(Duration::from_millis(1)).is_some() {}
+        member.failed("read the offsets of", error, consumer)
+    })?;
     commits.values().try_for_each(|commit| Progress::decode(commit).map(drop))?;
     if !commits.is_empty() {
         return Ok(BTreeMap::new());
