@@ -127,7 +127,7 @@ impl Plan {
                 server.kill_worker().await?;
             }
             let history = &recorder.history.lock();
-            let checker = Checker { history, lease: self.lease(), is_own_broker: self.broker.is_own() };
+            let checker = Checker { history, lease: self.lease(), broker: self.broker };
             Ok(Findings { growth, ..checker.check() })
         })
     }

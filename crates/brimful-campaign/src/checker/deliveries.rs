@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::{Checker, overlap};
+use crate::Broker;
 use crate::findings::Findings;
 use crate::history::{Kind, Message, Run, Span};
 
@@ -43,6 +44,7 @@ impl Checker<'_> {
             while let (Some(earlier), Some(later)) = (successes.next(), successes.peek()) {
                 if self.is_disturbed(earlier)
                     || self.was_sent_late(later, &earlier.span)
+                    || self.was_deferred_during_fault(message, earlier)
                     || (earlier.id != later.id && self.may_be_copied(message))
                 {
                     findings.explained_duplicates += 1;
@@ -58,6 +60,13 @@ impl Checker<'_> {
     fn was_sent_late(&self, later: &Run, earlier: &Span) -> bool {
         let mut faults = self.history.faults.iter();
         faults.any(|it| it.name == "stop" && it.disturbs.contains(&later.server) && overlap(&it.span, earlier))
+    }
+
+    /// On RabbitMQ a job that a limit holds back is published again and then acknowledged, and a fault in between leaves both.
+    fn was_deferred_during_fault(&self, message: &Message, first: &Run) -> bool {
+        let (Broker::Rabbitmq, Kind::Limited { .. }) = (self.broker, message.kind) else { return false };
+        let waiting = message.accepted.as_ref().map_or(Duration::ZERO, |publish| publish.start)..first.span.start;
+        self.history.faults.iter().any(|it| !it.disturbs.is_empty() && overlap(&it.span, &waiting))
     }
 
     /// A publish whose reply is lost is sent again, and the copy gets a new id.

@@ -7,6 +7,7 @@ mod tests;
 
 use std::time::Duration;
 
+use crate::Broker;
 use crate::findings::Findings;
 use crate::history::{History, Run, Span};
 
@@ -17,8 +18,7 @@ const CANCEL_TIME: Duration = Duration::from_secs(2);
 pub(crate) struct Checker<'a> {
     pub history: &'a History,
     pub lease: Duration,
-    /// Elsewhere a crash may repeat a tick.
-    pub is_own_broker: bool,
+    pub broker: Broker,
 }
 
 fn overlap(a: &Span, b: &Span) -> bool {
@@ -53,7 +53,8 @@ impl Checker<'_> {
         findings.ticks = ticks.len();
         let missed = due_ticks.iter().filter(|tick| !ticks.contains_key(tick));
         findings.missed_ticks = missed.map(|tick| format!("the tick at {tick} never succeeded")).collect();
-        let doubled = ticks.iter().filter(|(_, ids)| self.is_own_broker && ids.len() > 1);
+        // Elsewhere a crash may repeat a tick.
+        let doubled = ticks.iter().filter(|(_, ids)| self.broker.is_own() && ids.len() > 1);
         findings.doubled_ticks =
             doubled.map(|(tick, ids)| format!("the tick at {tick} made {} messages", ids.len())).collect();
     }

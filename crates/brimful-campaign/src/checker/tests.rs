@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use super::Checker;
+use crate::Broker;
 use crate::findings::Findings;
 use crate::history::{Cancel, Fault, History, IdHash, Kind, Message, Run, Span};
 use crate::settings::{CONCURRENCY, RATE};
@@ -18,7 +19,7 @@ fn message(kind: Kind, runs: impl Into<Vec<Run>>) -> Message {
 }
 
 fn check(history: History) -> Findings {
-    Checker { history: &history, lease: Duration::from_secs(3), is_own_broker: true }.check()
+    Checker { history: &history, lease: Duration::from_secs(3), broker: Broker::Sqlite }.check()
 }
 
 fn check_messages(messages: impl IntoIterator<Item = Message>) -> Findings {
@@ -35,6 +36,23 @@ fn only_a_fault_near_the_first_run_and_on_its_server_explains_a_repeat() {
     }
     for (at, unexplained) in [(20, 0), (10, 1)] {
         let findings = check(History { messages: messages(), stalls: vec![span(at, at + 3)], ..History::default() });
+        assert_eq!(findings.unexplained_duplicates.len(), unexplained);
+    }
+}
+
+#[test]
+fn a_fault_while_a_job_waits_explains_a_repeat_only_where_deferring_copies_it() {
+    let (job, event) = (Kind::Limited { key: 0 }, Kind::Ordered { key: 0 });
+    for (broker, kind, at, unexplained) in [
+        (Broker::Rabbitmq, job, 10, 0),
+        (Broker::Rabbitmq, job, 30, 1),
+        (Broker::Rabbitmq, event, 10, 1),
+        (Broker::Kafka, job, 10, 1),
+    ] {
+        let messages = vec![message(kind, [run(0, span(20, 20)), run(1, span(25, 25))])];
+        let faults = vec![Fault { name: "kill", span: span(at, at + 1), disturbs: 2..3 }];
+        let history = &History { messages, faults, ..History::default() };
+        let findings = Checker { history, lease: Duration::from_secs(3), broker }.check();
         assert_eq!(findings.unexplained_duplicates.len(), unexplained);
     }
 }

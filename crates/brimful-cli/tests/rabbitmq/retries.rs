@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use brimful::broker::{Membership, ReceiveRequest};
 use brimful::{Failure, Message, Retry};
 use brimful_testbed::eventually;
 use lapin::BasicProperties;
@@ -154,4 +155,24 @@ async fn a_dead_letter_policy_that_covers_the_delay_queues_changes_no_wait() {
     first.fail(Failure::retry_after(WAIT, "not yet"));
     assert_eq!(runs.next().await.is(), ("0", 2));
     assert!(began.elapsed() >= WAIT);
+}
+
+#[tokio::test]
+async fn a_close_waits_for_prefetched_messages_that_are_being_given_back() {
+    const COUNT: usize = 2000;
+    let rabbit = Fixture::new().await;
+    let queue = rabbit.queue().await.with_create(true);
+    let source = queue.backend().subscribe(queue.address(), Membership::new("test", LONG)).await.unwrap();
+    // This leaves a prefetch that nothing takes from.
+    let request = ReceiveRequest::new(COUNT, Duration::ZERO);
+    let stop = request.stop.clone();
+    assert!(source.receive(request).await.unwrap().is_empty());
+    publish_numbers(&queue, COUNT).await;
+    rabbit.reaches(&rabbit.name, 0).await;
+    stop.cancel();
+    eventually("the first copy", async || rabbit.counts(&rabbit.name).await.0 > 0).await;
+    source.close().await;
+    let is_settled = async || matches!(rabbit.counts(&rabbit.name).await, (ready, 0) if ready as usize >= COUNT);
+    eventually("all are back", is_settled).await;
+    assert_eq!(rabbit.counts(&rabbit.name).await.0 as usize, COUNT);
 }

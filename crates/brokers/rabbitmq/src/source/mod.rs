@@ -128,6 +128,7 @@ impl Source for RabbitSource {
 
     async fn close(&self) {
         let session = self.session();
+        let _no_upkeep = session.upkeep.lock().await;
         if self.member.per_key.is_none() {
             session.give_back().await;
             session.flush_by_taking_one().await;

@@ -51,6 +51,8 @@ pub(super) struct Session {
     pub state: Mutex<State>,
     /// Tells of new messages, of ended leases and of the session's end.
     pub changed: Notify,
+    /// Held for each round of upkeep and for a close, which must not come between a copy and its acknowledgement.
+    pub upkeep: tokio::sync::Mutex<()>,
     connection: Connection,
     channel: Channel,
     /// Also keeps the channel to one call at a time, since a consumer takes its prefetch from the call before.
@@ -70,7 +72,15 @@ impl Session {
             is_cancelling: false,
         };
         let (channel, changed, consumers) = (connection.channel().await?, Notify::new(), Default::default());
-        Ok(Arc::new(Self { member, state: Mutex::new(state), changed, connection, channel, consumers }))
+        Ok(Arc::new(Self {
+            member,
+            state: Mutex::new(state),
+            changed,
+            upkeep: ().into(),
+            connection,
+            channel,
+            consumers,
+        }))
     }
 
     pub fn has_ended(&self) -> bool {

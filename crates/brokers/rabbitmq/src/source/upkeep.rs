@@ -25,8 +25,12 @@ enum Chore {
 }
 
 pub(super) async fn run(session: Arc<Session>) {
-    while !session.has_ended() {
+    loop {
         sleep(INTERVAL).await;
+        let _round = session.upkeep.lock().await;
+        if session.has_ended() {
+            return;
+        }
         // A consumer's reader learns the cause too, so it goes first.
         if !session.state.lock().credit.is_consuming() {
             session.end_if_disconnected();
