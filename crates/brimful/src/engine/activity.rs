@@ -9,6 +9,8 @@ use super::state::State;
 use crate::handler::context::Context;
 
 const LONGEST_RUNS_SHOWN: usize = 10;
+/// Under a rate, a message is fetched only just before it may start. A regular look could miss that moment every time.
+const LIMIT_SHOWN_FOR: Duration = Duration::from_secs(2);
 
 /// A subscription's routes and handlers at one moment, from [`Subscription::activity`](crate::Subscription::activity).
 #[derive(Clone, Debug)]
@@ -16,7 +18,7 @@ const LONGEST_RUNS_SHOWN: usize = 10;
 pub struct Activity {
     /// How many handlers may run at once. Under [`auto_concurrency`](crate::Consumer::auto_concurrency) it keeps changing.
     pub concurrency: usize,
-    /// Whether a limit on rate or concurrency keeps every route's next message from starting.
+    /// Whether a limit on rate or concurrency keeps every route's next message from starting, or did a moment ago.
     pub is_at_limit: bool,
     /// How many runs of handlers have returned so far. A batch is one run.
     pub runs: u64,
@@ -87,6 +89,10 @@ pub struct RunningHandler {
 }
 
 impl State {
+    pub(super) fn is_at_limit(&self, now: Instant) -> bool {
+        self.ready.runs() > 0 && self.admission.is_closed(now)
+    }
+
     pub(super) fn activity(&self, now: Instant) -> Activity {
         let names = self.router.names().iter().enumerate();
         let mut routes: Vec<_> = names
@@ -117,7 +123,7 @@ impl State {
         }
         Activity {
             concurrency: self.policy.concurrency,
-            is_at_limit: self.ready.runs() > 0 && self.admission.is_closed(now),
+            is_at_limit: self.is_at_limit(now) || self.last_at_limit.is_some_and(|at| now < at + LIMIT_SHOWN_FOR),
             runs: self.runs,
             run_time: self.run_time,
             failures: self.failures,

@@ -55,6 +55,8 @@ pub(crate) struct State {
     pub(super) route_totals: Vec<RouteTotals>,
     /// Why the last renewal or verdict failed, unless the broker has answered since.
     pub(super) write_error: Option<Error>,
+    /// When a limit on every route last kept a run from starting.
+    pub(super) last_at_limit: Option<Instant>,
 
     pub(super) table: Table,
     pub(super) fetcher: Fetcher,
@@ -137,6 +139,7 @@ impl State {
             failures: 0,
             route_totals: vec![RouteTotals::default(); router.routes().len()],
             write_error: None,
+            last_at_limit: None,
             admission: Admission::new(&policy, source, &router, now),
             fetch_limit: FetchLimit::NONE,
             table: Table::default(),
@@ -180,6 +183,9 @@ impl State {
         self.check_isolation();
         self.adjust_concurrency(now);
         self.fill_slots(now);
+        if self.is_at_limit(now) {
+            self.last_at_limit = Some(now);
+        }
         self.ask_for_permits(now);
         self.send_verdicts(now);
         self.send_marks(now);
