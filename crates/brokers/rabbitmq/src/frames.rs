@@ -1,4 +1,4 @@
-//! Mends the short strings in what RabbitMQ sends.
+//! Mends what lapin would refuse in RabbitMQ's frames: bytes in short strings, and tables that are nested too deep.
 //!
 //! A producer may put any bytes in a routing key, a property or a header's name. lapin ends the connection if one is not
 //! UTF-8, and cannot send one with a NUL. Each new connection would meet that message again, until the queue's delivery limit
